@@ -1,0 +1,1 @@
+"""What all op families share: argument checks, dtypes and Array API building blocks."""

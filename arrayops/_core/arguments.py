@@ -1,0 +1,77 @@
+"""The arguments that many ops share: `dout`, `where=` and `dtype=`."""
+
+from typing import Any
+
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.call import Call, is_scalar
+from arrayops._core.dtypes import DType
+from arrayops._core.inputs import NUMPY
+from arrayops._core.shapes import padded_shape, reduced_shape, require_broadcast
+from arrayops._core.typing import Array, Axes, Shape
+
+
+def read_dout(
+    call: Call, dout: Any, shape: Shape, dtype: DType, *, name: str = "dout", real: bool = True
+) -> Array:
+    """`dout` as an array that broadcasts to `shape`. A scalar takes the precision of `dtype`."""
+    scalar = is_scalar(dout)
+    if scalar:
+        is_complex = isinstance(dout, complex | np.complexfloating)
+    else:
+        is_complex = dtypes.dtype_of(dout).kind == "c"
+    if is_complex and real:
+        raise TypeError(f"{call.op}: {name} is complex; expected real values, like the result.")
+    if scalar:
+        precision = dtypes.accumulator(dtypes.real_part(dtype))
+        return call.from_scalar(
+            dout, dtypes.with_imaginary_part(precision) if is_complex else precision
+        )
+    require_broadcast(call.op, name, dout.shape, shape)
+    return dout
+
+
+def read_reduced_dout(
+    call: Call, dout: Any, shape: Shape, axes: Axes, keepdims: bool, dtype: DType
+) -> Array:
+    """The `dout` of a reduction of `shape` over `axes`, lined up with the axes of `shape`."""
+    result_shape = reduced_shape(shape, axes, bool(keepdims))
+    dout = read_dout(call, dout, result_shape, dtype)
+    if keepdims or not dout.ndim:
+        return dout
+    sizes = iter(padded_shape(dout.shape, len(result_shape)))
+    lined_up = tuple(1 if axis in axes else next(sizes) for axis in range(len(shape)))
+    return dout.reshape(lined_up) if call.uses_kernels else call.xp.reshape(dout, lined_up)
+
+
+def read_where(call: Call, where: Any, shape: Shape) -> Array | None:
+    """`where=` as a boolean array beside the operands, or None if it masks nothing."""
+    if where is None or where is True:
+        return None
+    xp, mask = call.companion("where", where)
+    if isinstance(where, list | tuple) and not mask.size:
+        mask = mask.astype(bool)
+    if dtypes.recognise(mask.dtype) is not dtypes.BOOL:
+        raise TypeError(
+            f"{call.op}: where has dtype {mask.dtype}; expected booleans, such as `mask != 0`."
+        )
+    require_broadcast(call.op, "where", mask.shape, shape)
+    return call.from_host(mask) if xp is NUMPY else mask
+
+
+def read_dtype(call: Call, requested: Any) -> DType:
+    """`dtype=`, given as a dtype of any library, a scalar type or a name."""
+    try:
+        is_numpy_spelling = isinstance(requested, str | type)
+        dtype = dtypes.recognise(np.dtype(requested) if is_numpy_spelling else requested)
+    except TypeError:
+        dtype = None
+    if dtype is None or dtype is dtypes.BOOL:
+        raise TypeError(f"{call.op}: dtype is {requested!r}; expected a numeric dtype.")
+    if not call.has_dtype(dtype):
+        raise TypeError(
+            f"{call.op}: dtype is {dtype.name}; expected one that {call.xp.__name__} can make "
+            "on this device and with its present settings."
+        )
+    return dtype

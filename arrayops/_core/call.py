@@ -1,0 +1,135 @@
+"""The front door: the library and device of one call, settled from its operands."""
+
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.dtypes import DType
+from arrayops._core.inputs import NUMPY, as_any_array, as_array, type_name
+from arrayops._core.typing import Array, Namespace
+
+SCALARS = (float, int, complex, np.generic)
+
+
+class Call:
+    """The op being called and the place where its arrays live."""
+
+    __slots__ = ("_array", "_given", "_name", "op", "uses_kernels", "xp")
+
+    def __init__(self, op: str, xp: Namespace, name: str, given: Any, array: Array) -> None:
+        self.op = op
+        self.xp = xp
+        self.uses_kernels = xp.__name__ == "cupy"
+        # The first array operand: its name, what the caller passed, and that as an array.
+        self._name = name
+        self._given = given
+        self._array = array
+
+    @property
+    def device(self) -> Any:
+        return compat.device(self._array)
+
+    def require_same_place(self, name: str, given: Any, xp: Namespace, array: Array) -> None:
+        """Refuse an operand that would have to change library or device."""
+        if xp is not self.xp:
+            raise TypeError(
+                f"{self.op}: {self._name} is {type_name(self._given)} but {name} is "
+                f"{type_name(given)}; expected arrays of one library. Convert one of them."
+            )
+        if self.uses_kernels:
+            together = array.data.device_id == self._array.data.device_id
+        else:  # JAX places its own operands, and traced ones have no device
+            together = xp is NUMPY or compat.is_jax_array(array) or array.device == self.device
+        if not together:
+            raise TypeError(
+                f"{self.op}: {self._name} is {type_name(self._given)} on {self.device} but {name} "
+                f"is {type_name(given)} on {array.device}; expected one device. Move one of them."
+            )
+
+    def companion(self, name: str, value: Any) -> tuple[Namespace, Array]:
+        """Ids or a mask, which may be on the host whatever the other operands are."""
+        xp, array = as_any_array(self.op, name, value)
+        if xp is not NUMPY:
+            self.require_same_place(name, value, xp, array)
+        return xp, array
+
+    def from_host(self, array: Array) -> Array:
+        """A NumPy array, moved beside the operands."""
+        if self.xp is NUMPY:
+            return array
+        array = np.array(array, order="C")  # PyTorch refuses reversed and read-only views
+        if self.uses_kernels:
+            with self.device:
+                return self.xp.asarray(array)
+        return self.xp.asarray(array, device=self.device)
+
+    def from_scalar(self, value: Any, dtype: DType) -> Array:
+        """A 0-d array of the floating `dtype`. Kernels take it by value, so theirs is NumPy's."""
+        number = complex(value) if dtype.is_complex else float(value)
+        if self.uses_kernels:
+            return np.asarray(number, dtype=dtype.name)
+        native = dtypes.native_dtype(self.xp, dtype)
+        return self.xp.asarray(number, dtype=native, device=self.device)
+
+    def default_dtype(self, kind: str) -> DType:
+        """The library's default for "real floating", "integral" or "indexing"."""
+        if self.xp is NUMPY or self.uses_kernels:
+            return dtypes.FLOAT64 if kind == "real floating" else dtypes.INT64
+        defaults = self.xp.__array_namespace_info__().default_dtypes(device=self.device)
+        return dtypes.recognise(defaults[kind])  # type: ignore[return-value]
+
+    def has_dtype(self, dtype: DType) -> bool:
+        """Whether the operands' library can make `dtype`; JAX can't if it is 64-bit, by default."""
+        if self.xp is NUMPY or self.uses_kernels or dtypes.real_part(dtype).itemsize < 8:
+            return True
+        return dtype.name in self.xp.__array_namespace_info__().dtypes(device=self.device)
+
+    def floating_dtype(self, x: Array) -> DType:
+        """The dtype of `x`, or the default float if it holds integers or bools."""
+        dtype = dtypes.dtype_of(x)
+        return dtype if dtype.kind in "fc" else self.default_dtype("real floating")
+
+
+def begin(op: str, **operands: Any) -> list[Any]:
+    """Return the `Call`, then each operand as an array.
+
+    Scalars are weak, so those after the first operand stay as they are until a dtype is known.
+    """
+    call = None
+    values = []
+    for name, given in operands.items():
+        if is_scalar(given):
+            values.append(given)
+            continue
+        xp, array = as_array(op, name, given)
+        if call is None:
+            call = Call(op, xp, name, given, array)
+        else:
+            call.require_same_place(name, given, xp, array)
+        values.append(array)
+    if call is None or is_scalar(values[0]):
+        return _begin_with_scalar(op, operands, call)
+    return [call, *values]
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether `value` is a Python or NumPy number."""
+    if not isinstance(value, SCALARS):
+        return False
+    return not isinstance(value, np.generic) or dtypes.recognise(value.dtype) is not None
+
+
+def _begin_with_scalar(op: str, operands: dict[str, Any], call: Call | None) -> list[Any]:
+    """Start again with the first operand made an array, like the others if there are any."""
+    name, scalar = next(iter(operands.items()))
+    if call is None:
+        array = np.asarray(scalar)
+    else:
+        dtype = dtypes.accumulator(call.floating_dtype(call._array))
+        widen = dtypes.with_imaginary_part if np.iscomplexobj(scalar) else dtypes.real_part
+        array = call.from_scalar(scalar, widen(dtype))
+        if call.uses_kernels:
+            array = call.from_host(array)
+    return begin(op, **{**operands, name: array})

@@ -1,0 +1,99 @@
+"""One description of dtypes for every library, and the rules that relate them."""
+
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from arrayops._core.typing import Array, Namespace
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class DType:
+    """A dtype, whichever library spells it. There is one instance of each: compare with `is`."""
+
+    name: str
+    kind: str  # as in NumPy: b, i, u, f or c
+    itemsize: int
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def is_floating(self) -> bool:
+        return self.kind in "fc"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "c"
+
+
+_NUMPY_DTYPES = map(np.dtype, "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split())  # noqa: SIM905
+DTYPES = {dtype.name: DType(dtype.name, dtype.kind, dtype.itemsize) for dtype in _NUMPY_DTYPES}
+DTYPES["bfloat16"] = DType("bfloat16", "f", 2)
+
+BOOL = DTYPES["bool"]
+UINT8 = DTYPES["uint8"]
+INT64 = DTYPES["int64"]
+FLOAT32 = DTYPES["float32"]
+FLOAT64 = DTYPES["float64"]
+
+
+# Typed, because array-api-strict warns when its dtypes are compared with NumPy's.
+@lru_cache(maxsize=None, typed=True)
+def recognise(native: Any) -> DType | None:
+    """The description of a library's own dtype object, or None if no op supports it."""
+    name = native.name if isinstance(native, np.dtype) else str(native).rpartition(".")[2]
+    return DTYPES.get(name)
+
+
+def dtype_of(x: Array) -> DType:
+    """The dtype of an array that has passed the argument checks."""
+    return recognise(x.dtype)  # type: ignore[return-value]
+
+
+@cache
+def native_dtype(xp: Namespace, dtype: DType) -> Any:
+    """The library's own object for `dtype`."""
+    # NumPy and CuPy have no bfloat16 attribute; ml_dtypes registers the name.
+    return getattr(xp, dtype.name, None) or np.dtype(dtype.name)
+
+
+def astype(xp: Namespace, x: Array, dtype: DType) -> Array:
+    """`x` as `dtype` in native byte order, copied only if that changes it."""
+    native = native_dtype(xp, dtype)
+    if x.dtype == native:
+        return x
+    with np.errstate(all="ignore"):
+        return xp.astype(x, native)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype that arithmetic on `dtype` is done in: half types widen to float32."""
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 2 else dtype
+
+
+def real_part(dtype: DType) -> DType:
+    return DTYPES[f"float{4 * dtype.itemsize}"] if dtype.kind == "c" else dtype
+
+
+def with_imaginary_part(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds the floating `dtype`."""
+    return DTYPES[f"complex{16 * accumulator(real_part(dtype)).itemsize}"]
+
+
+@cache
+def promote(first: DType, second: DType) -> DType:
+    """The common dtype of two floating dtypes or of two integer dtypes."""
+    if first is second:
+        return first
+    return DTYPES[np.promote_types(accumulator(first).name, accumulator(second).name).name]
+
+
+def can_store(source: DType, target: DType) -> bool:
+    """Whether a cast at worst rounds: it must not wrap, truncate or drop an imaginary part."""
+    if target.is_floating:
+        return target.is_complex or not source.is_complex
+    return not source.is_floating and np.can_cast(source.name, target.name)

@@ -1,0 +1,102 @@
+"""Ids, `padding_idx=` and `bounds=`: which table row, if any, each id stands for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.call import Call
+from arrayops._core.inputs import NUMPY, unsupported_dtype
+from arrayops._core.shapes import as_integer
+from arrayops._core.typing import Array, Namespace
+
+NO_ROW = -1
+
+
+class Lookup(NamedTuple):
+    """The checked id arguments of one call."""
+
+    ids: Array
+    xp: Namespace  # of the ids, which may be NumPy beside any table
+    rows: int
+    padding: int  # a row, or NO_ROW
+    raises: bool
+
+
+class RowIndex(NamedTuple):
+    """The row of each id, flattened and on the table's device."""
+
+    index: Array
+    has_gaps: bool  # whether `index` may hold NO_ROW
+    unreported: Array | None  # true at bad ids, if tracing kept them from being raised
+
+
+def read_lookup(call: Call, table: Array, ids: Any, padding_idx: Any, bounds: Any) -> Lookup:
+    op = call.op
+    if table.ndim != 2:
+        raise ValueError(f"{op}: table has shape {tuple(table.shape)}; expected (rows, width).")
+    if not isinstance(bounds, str) or bounds not in ("raise", "zero"):
+        raise ValueError(f'{op}: bounds is {bounds!r}; expected "raise" or "zero".')
+    rows = table.shape[0]
+    padding = NO_ROW
+    if padding_idx is not None:
+        padding = as_integer(op, "padding_idx", padding_idx, "an integer or None")
+        if not -rows <= padding < rows:
+            raise ValueError(
+                f"{op}: padding_idx is {padding}; expected None or a value in [{-rows}, {rows})."
+            )
+        padding %= rows
+    xp, array = call.companion("ids", ids)
+    dtype = dtypes.recognise(array.dtype)
+    if dtype is None or dtype.kind not in "iu":
+        array = _python_integers(op, ids, array)
+    return Lookup(array, xp, rows, padding, bounds == "raise")
+
+
+def find_rows(call: Call, lookup: Lookup) -> RowIndex:
+    """Check the ids where they are, before a cast to the table's index dtype could wrap them."""
+    ids, xp, rows, padding, raises = lookup
+    index = xp.reshape(ids, (-1,))
+    if xp is not NUMPY:
+        # An unsigned id that is too large turns negative here, and so stays bad.
+        index = dtypes.astype(xp, index, call.default_dtype("indexing"))
+    bad = (index < 0) | (index >= rows)
+    try:
+        any_bad = not raises or bool(xp.any(bad))
+    except TypeError:  # the standard's way to say that a traced value is not known yet
+        any_bad, unreported = True, bad
+    else:
+        unreported = None
+        if raises and any_bad:
+            raise _bad_id(call.op, lookup, bad)
+    if xp is NUMPY:
+        index = (np.where(bad, 0, index) if any_bad else index).astype(np.int64, copy=False)
+    if any_bad:
+        index = xp.where(bad, NO_ROW, index)
+    if padding != NO_ROW:
+        index = xp.where(index == padding, NO_ROW, index)
+    index = call.from_host(index) if xp is NUMPY else index
+    return RowIndex(index, any_bad or padding != NO_ROW, unreported)
+
+
+def _python_integers(op: str, given: Any, array: Array) -> Array:
+    """Ids that NumPy couldn't see as integers (an empty list, huge values), or else an error."""
+    if isinstance(given, list | tuple | range | int):
+        objects = np.asarray(given, dtype=object)
+        if all(type(item) is int or isinstance(item, np.integer) for item in objects.flat):
+            return objects
+    if dtypes.recognise(array.dtype) is None:
+        raise unsupported_dtype(op, "ids", array)
+    raise TypeError(f"{op}: ids has dtype {dtypes.dtype_of(array).name}; expected integers.")
+
+
+def _bad_id(op: str, lookup: Lookup, bad: Array) -> IndexError:
+    first = int(lookup.xp.nonzero(bad)[0][0])
+    position = tuple(int(index) for index in np.unravel_index(first, lookup.ids.shape))
+    value = lookup.ids[position]
+    value = value.item() if hasattr(value, "item") else int(value)
+    where = f"ids[{', '.join(map(str, position))}]" if position else "ids"
+    return IndexError(
+        f"{op}: {where} is {value}; expected an id in [0, {lookup.rows}) for a table of "
+        f'{lookup.rows} rows. With bounds="zero", such ids act as padding.'
+    )

@@ -1,0 +1,96 @@
+"""Turning one argument, as its owner holds it, into an array and its namespace."""
+
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayops._core.dtypes import recognise
+from arrayops._core.typing import Array, Namespace
+
+NUMPY: Namespace = compat.array_namespace(np.empty(0))
+
+# Classes whose instances are used as they come.
+_namespaces: dict[type, Namespace] = {np.ndarray: NUMPY}
+
+
+def as_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
+    """`value` as an array of a supported dtype. Lists, pandas objects and such become NumPy."""
+    xp, array = as_any_array(op, name, value)
+    if recognise(array.dtype) is None:
+        raise unsupported_dtype(op, name, array)
+    return xp, array
+
+
+def as_any_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
+    """Like `as_array`, but leaves the dtype for the caller to judge."""
+    xp = _namespaces.get(type(value))
+    if xp is not None:
+        return xp, value
+    _reject_containers(op, name, value)
+    if isinstance(value, np.ndarray | np.generic) or not compat.is_array_api_obj(value):
+        return NUMPY, _as_numpy(op, name, value)
+    # The kernels need nothing from CuPy's compatibility wrapper, which is slow to import.
+    xp = compat.array_namespace(value, use_compat=False if compat.is_cupy_array(value) else None)
+    if not compat.is_torch_array(value):  # sparse tensors share the class of dense ones
+        _namespaces[type(value)] = xp
+    return xp, value
+
+
+def type_name(value: Any) -> str:
+    """A short name for messages, such as `cupy.ndarray` or `list`."""
+    if compat.is_jax_array(value):
+        return "jax.Array"
+    library = type(value).__module__.partition(".")[0]
+    return f"{library}.{type(value).__name__}".removeprefix("builtins.")
+
+
+def unsupported_dtype(op: str, name: str, array: Array) -> TypeError:
+    kind = getattr(array.dtype, "kind", "")
+    if kind in ("S", "U", "T"):
+        advice = "holds strings; expected numbers. Parse them, or map tokens to integer ids"
+    elif kind == "O":
+        found = sorted({type_name(item) for item in array.flat[:10_000]})
+        advice = (
+            f"holds Python objects ({', '.join(found)}); expected numbers. Drop or fill text and "
+            "missing values, then convert with np.asarray(..., dtype=float)"
+        )
+    else:
+        advice = (
+            f"has dtype {array.dtype}; expected bool, an integer, float16, bfloat16, float32, "
+            "float64, complex64 or complex128. Cast it to one of these"
+        )
+    return TypeError(f"{op}: {name} {advice}.")
+
+
+def _reject_containers(op: str, name: str, value: Any) -> None:
+    """Refuse what would convert to something other than what it means."""
+    classes = set(map(type, value)) if isinstance(value, list | tuple) else {type(value)}
+    if any(issubclass(cls, np.ma.MaskedArray) for cls in classes):
+        advice = (
+            "is a masked array, whose mask would be lost. Pass its .data, with "
+            "where=~np.ma.getmaskarray(...) if the op takes where=, or else use .filled()"
+        )
+    elif hasattr(type(value), "todense"):
+        advice = f"is sparse ({type_name(value)}); expected a dense array. Use .todense() first"
+    elif compat.is_torch_array(value) and str(value.layout) != "torch.strided":
+        advice = f"is sparse ({value.layout}); expected a dense tensor. Use .to_dense() first"
+    elif compat.is_dask_array(value):
+        advice = "is a Dask array; expected one in memory. Use .compute(), or the op in map_blocks"
+    else:
+        return
+    raise TypeError(f"{op}: {name} {advice}.")
+
+
+def _as_numpy(op: str, name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O" and hasattr(value, "to_numpy"):
+            # A pandas frame with nullable or mixed columns hands over its numbers as objects.
+            array = np.array(array.tolist()).reshape(array.shape)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(
+            f"{op}: {name} ({type_name(value)}) can't be read as a rectangular array: {error}"
+        ) from None
+    return array

@@ -1,0 +1,88 @@
+"""Checking `out=`, and handing over a formula's result."""
+
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.call import Call
+from arrayops._core.dtypes import DType
+from arrayops._core.inputs import NUMPY, as_array, type_name
+from arrayops._core.primitives import zero_unless
+from arrayops._core.typing import Array, Shape
+
+
+def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out") -> Array | None:
+    """`out=` for a result of this shape and dtype, once it is known that it can be filled."""
+    if isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    if out is None:
+        return None
+    op = call.op
+    if not isinstance(out, np.ndarray) and not compat.is_array_api_obj(out):
+        raise TypeError(f"{op}: {name} is {type_name(out)}; expected an array.")
+    xp, array = as_array(op, name, out)
+    call.require_same_place(name, out, xp, array)
+    if not compat.is_writeable_array(out):
+        if isinstance(out, np.ndarray):
+            raise ValueError(f"{op}: {name} is read-only; expected a writeable array.")
+        raise TypeError(
+            f"{op}: {name} is {type_name(out)}, which is immutable; use the returned array instead."
+        )
+    if array.shape != shape:
+        raise ValueError(f"{op}: {name} has shape {tuple(array.shape)}; expected {tuple(shape)}.")
+    target = dtypes.dtype_of(array)
+    if not dtypes.can_store(dtype, target):
+        raise TypeError(
+            f"{op}: {name} has dtype {target.name}; expected one that can hold {dtype.name}."
+        )
+    if _repeats_elements(array):
+        raise ValueError(f"{op}: {name} is a broadcast view; expected memory for every element.")
+    return out
+
+
+def read_out_pair(
+    call: Call, out: Any, first: tuple[Shape, DType], second: tuple[Shape, DType]
+) -> tuple[Array | None, Array | None]:
+    """`out=` for two results. Either entry may be None."""
+    if out is None:
+        return None, None
+    if not isinstance(out, tuple) or len(out) != 2:
+        given = f"a tuple of {len(out)}" if isinstance(out, tuple) else type_name(out)
+        raise TypeError(f"{call.op}: out is {given}; expected a tuple of two arrays.")
+    if out[0] is out[1] is not None:
+        raise ValueError(f"{call.op}: out holds one array twice; expected one for each result.")
+    return read_out(call, out[0], *first, "out[0]"), read_out(call, out[1], *second, "out[1]")
+
+
+def deliver(
+    call: Call,
+    result: Array,
+    shape: Shape,
+    dtype: DType,
+    out: Array | None,
+    mask: Array | None = None,
+) -> Array:
+    """Round `result` to `dtype` and return it, in `out` if there is one.
+
+    Elements that `mask` leaves out are 0, or keep what `out` held.
+    """
+    xp = call.xp
+    result = dtypes.astype(xp, result, dtype)
+    if result.shape != shape:
+        result = xp.reshape(result, shape)
+    if out is None:
+        result = zero_unless(xp, mask, result)
+        return result[()] if xp is NUMPY and not shape else result  # a scalar, as from a ufunc
+    target = np.asarray(out) if xp is NUMPY else out
+    result = dtypes.astype(xp, result, dtypes.dtype_of(target))
+    target[...] = result if mask is None else xp.where(mask, result, target)
+    return out
+
+
+def _repeats_elements(array: Array) -> bool:
+    strides = array.stride() if compat.is_torch_array(array) else getattr(array, "strides", ())
+    return 0 not in array.shape and any(
+        stride == 0 and size > 1 for stride, size in zip(strides, array.shape, strict=False)
+    )

@@ -1,0 +1,66 @@
+"""Axes and broadcasting."""
+
+import operator
+from functools import lru_cache
+from typing import Any
+
+from arrayops._core.typing import Axes, Shape
+
+
+def as_integer(op: str, name: str, value: Any, expected: str = "an integer") -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise TypeError(f"{op}: {name} is {value!r}; expected {expected}.")
+
+
+def read_axis(op: str, axis: Any, ndim: int, expected: str = "an integer") -> int:
+    """`axis`, counted from the front."""
+    index = as_integer(op, "axis", axis, expected)
+    if not -ndim <= index < ndim:
+        allowed = f"a value from {-ndim} to {ndim - 1}" if ndim else "input with an axis"
+        raise ValueError(f"{op}: axis is {index} for {ndim}-d input; expected {allowed}.")
+    return index % ndim
+
+
+def read_axes(op: str, axis: Any, ndim: int) -> Axes:
+    """The sorted axes that `axis` (None for all, an integer or a tuple) names."""
+    if axis is None:
+        return tuple(range(ndim))
+    listed = axis if isinstance(axis, tuple | list) else (axis,)
+    axes = {read_axis(op, one, ndim, "an integer, a tuple of integers or None") for one in listed}
+    if len(axes) < len(listed):
+        raise ValueError(f"{op}: axis is {axis}; expected each axis at most once.")
+    return tuple(sorted(axes))
+
+
+@lru_cache(maxsize=1024)
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def padded_shape(shape: Shape, ndim: int) -> Shape:
+    """`shape` with the leading ones that broadcasting implies."""
+    return (1,) * (ndim - len(shape)) + tuple(shape)
+
+
+def broadcast_axes(shape: Shape, full: Shape) -> Axes:
+    """The axes of `full` along which an array of `shape` repeats."""
+    padded = padded_shape(shape, len(full))
+    return tuple(axis for axis, size in enumerate(full) if padded[axis] != size)
+
+
+def require_broadcast(op: str, name: str, shape: Shape, target: Shape) -> None:
+    """Refuse a shape that doesn't broadcast to `target`, or that would enlarge it."""
+    if shape == target or not shape:
+        return
+    trailing = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(size not in (1, full) for size, full in trailing):
+        raise ValueError(
+            f"{op}: {name} has shape {tuple(shape)}; expected one that broadcasts to "
+            f"{tuple(target)}."
+        )

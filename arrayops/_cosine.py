@@ -1,0 +1,190 @@
+"""Cosine similarity and its gradient."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from arrayops import _cuda
+from arrayops._core import dtypes
+from arrayops._core.arguments import read_reduced_dout
+from arrayops._core.call import Call, begin, is_scalar
+from arrayops._core.dtypes import DType, astype
+from arrayops._core.inputs import NUMPY
+from arrayops._core.out import deliver, read_out, read_out_pair
+from arrayops._core.primitives import quietly, zero_unless
+from arrayops._core.scaling import Scaled, scaled_vectors
+from arrayops._core.shapes import broadcast_axes, padded_shape, read_axis, reduced_shape
+from arrayops._core.summation import sum_of_products, sum_over
+from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
+
+
+def cos_sim(
+    x: ArrayLike,
+    y: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The cosine of the angle between the vectors of `x` and those of `y`.
+
+    There is no epsilon, and vectors of any finite size work. The result lies in [-1, 1], and
+    `cos_sim(x, x)` is exactly 1. A zero vector gives 0. NaN or inf gives NaN for that pair.
+
+    Parameters
+    ----------
+    x, y : real arrays
+        Their lengths along `axis` match, and their other axes broadcast.
+    axis : int
+        The axis that the vectors lie along, in the broadcast shape.
+    keepdims : bool
+        Keep that axis, with length 1.
+    out : array, optional
+
+    Returns
+    -------
+    array in the common floating dtype of `x` and `y`
+
+    Examples
+    --------
+    >>> import numpy as np, arrayops as ao
+    >>> rows = np.array([[3.0, 4.0], [0.0, 0.0], [-4e200, -3e200]])
+    >>> ao.cos_sim(rows, [4, 3])
+    array([ 0.96,  0.  , -1.  ])
+    >>> ao.cos_sim(rows[:, None], rows[None, :]).shape
+    (3, 3)
+    """
+    call, x, y = begin("cos_sim", x=x, y=y)
+    full, axis = _read_pair(call, x, y, axis)
+    shape = reduced_shape(full, (axis,), bool(keepdims))
+    dtype = dtypes.promote(call.floating_dtype(x), call.floating_dtype(y))
+    out = read_out(call, out, shape, dtype)
+    if call.uses_kernels:
+        return _cuda.cosine.cos_sim(x, y, axis, shape, dtype, out=out)
+    result = _cos_sim(call.xp, x, y, axis, dtypes.accumulator(dtype))
+    return deliver(call, result, shape, dtype, out)
+
+
+@quietly
+def _cos_sim(xp: Namespace, x: Array, y: Array, axis: int, working: DType) -> Array:
+    x, y = _scaled_pair(xp, x, y, axis, working)
+    return _cosines(xp, x, y, axis)
+
+
+def cos_sim_grad(
+    x: ArrayLike,
+    y: ArrayLike,
+    dout: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    out: tuple[Array | None, Array | None] | None = None,
+) -> tuple[Array, Array]:
+    """The gradients of `cos_sim` with respect to `x` and `y`.
+
+    A pair with a zero vector adds nothing to either gradient.
+
+    Parameters
+    ----------
+    x, y : real arrays
+    dout : real array or scalar that broadcasts to the shape of the cosines
+    axis, keepdims
+        As given to `cos_sim`.
+    out : tuple of two arrays, optional
+
+    Returns
+    -------
+    dx, dy : arrays with the shape and floating dtype of `x` and of `y`
+        Each is summed over the axes along which its input was broadcast.
+
+    Examples
+    --------
+    >>> import arrayops as ao
+    >>> dx, dy = ao.cos_sim_grad([[2, 0], [4, 0]], [0, 1], 1)
+    >>> dx
+    array([[0.  , 0.5 ],
+           [0.  , 0.25]])
+    >>> dy
+    array([2., 0.])
+    """
+    call, x, y, dout = begin("cos_sim_grad", x=x, y=y, dout=dout)
+    full, axis = _read_pair(call, x, y, axis)
+    x_dtype, y_dtype = call.floating_dtype(x), call.floating_dtype(y)
+    working = dtypes.accumulator(dtypes.promote(x_dtype, y_dtype))
+    dout = read_reduced_dout(call, dout, full, (axis,), keepdims, working)
+    out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
+    if call.uses_kernels:
+        return _cuda.cosine.cos_sim_grad(x, y, dout, full, axis, x_dtype, y_dtype, out=out)
+    dx, dy = _cos_sim_grad(call.xp, x, y, dout, axis, working)
+    return deliver(call, dx, x.shape, x_dtype, out[0]), deliver(call, dy, y.shape, y_dtype, out[1])
+
+
+@quietly
+def _cos_sim_grad(
+    xp: Namespace, x: Array, y: Array, dout: Array, axis: int, working: DType
+) -> tuple[Array, Array]:
+    x, y = _scaled_pair(xp, x, y, axis, working)
+    weights = zero_unless(xp, x.squares * y.squares != 0, astype(xp, dout, working))
+    weighted_cosines = weights * _cosines(xp, x, y, axis)
+    x_inverse, y_inverse = (1 / _root_or_one(xp, side.squares) for side in (x, y))
+    x_unit, y_unit = x.values * x_inverse, y.values * y_inverse
+
+    def gradient(own: Scaled, inverse: Array, own_unit: Array, other_unit: Array) -> Array:
+        axes = broadcast_axes(own.squares.shape, weights.shape)
+        along = sum_over(xp, weighted_cosines, axes) if axes else weighted_cosines
+        result = sum_of_products(xp, weights, other_unit, axes)
+        result -= own_unit * along
+        result *= inverse
+        return result if own.scale is None else result * own.scale
+
+    return gradient(x, x_inverse, x_unit, y_unit), gradient(y, y_inverse, y_unit, x_unit)
+
+
+def _read_pair(call: Call, x: Array, y: ArrayLike, axis: Any) -> tuple[Shape, int]:
+    """The broadcast shape of `x` and `y`, and `axis` in it."""
+    for name, side in (("x", x), ("y", y)):
+        if is_scalar(side) or not side.ndim:
+            raise ValueError(f"{call.op}: {name} is a scalar; expected one or more axes.")
+        if dtypes.dtype_of(side).kind == "c":
+            raise TypeError(f"{call.op}: {name} is complex; expected real vectors.")
+    axis = read_axis(call.op, axis, max(x.ndim, y.ndim))
+    return _pair_shape(call.op, x.shape, y.shape, axis), axis
+
+
+@lru_cache(maxsize=1024)
+def _pair_shape(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> Shape:
+    ndim = max(len(x_shape), len(y_shape))
+    given = f"{op}: x has shape {tuple(x_shape)} and y has shape {tuple(y_shape)}"
+    if padded_shape(x_shape, ndim)[axis] != padded_shape(y_shape, ndim)[axis]:
+        raise ValueError(f"{given}; expected equal lengths along axis {axis - ndim}.")
+    try:
+        return np.broadcast_shapes(x_shape, y_shape)
+    except ValueError:
+        raise ValueError(
+            f"{given}; expected shapes that broadcast. To compare every row of x with every row "
+            "of y, pass x[:, None] and y[None, :]."
+        ) from None
+
+
+def _scaled_pair(xp: Namespace, x: Array, y: Array, axis: int, working: DType) -> list[Scaled]:
+    ndim = max(x.ndim, y.ndim)
+    sides = (xp.reshape(side, padded_shape(side.shape, ndim)) for side in (x, y))
+    return [scaled_vectors(xp, astype(xp, side, working), (axis,)) for side in sides]
+
+
+def _cosines(xp: Namespace, x: Scaled, y: Scaled, axis: int) -> Array:
+    dots = sum_of_products(xp, x.values, y.values, (axis,))
+    cosines = dots / _root_or_one(xp, x.squares * y.squares)
+    at_limit = xp.abs(cosines) > 1
+    if xp is not NUMPY and x.values.shape == y.values.shape:
+        # A compiler may round the three sums of a vector with itself in different ways.
+        at_limit = at_limit | xp.all(x.values == y.values, axis=axis, keepdims=True)
+    return xp.where(at_limit, xp.sign(cosines), cosines)
+
+
+def _root_or_one(xp: Namespace, squares: Array) -> Array:
+    """A length that is safe to divide by, and that automatic differentiation can pass through."""
+    return xp.sqrt(xp.where(squares == 0, 1.0, squares))

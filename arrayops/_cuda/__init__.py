@@ -1,0 +1,19 @@
+"""The CuPy route: the only package that imports CuPy.
+
+A family's module loads on first use, so importing arrayops never needs CuPy.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+__all__ = ["abs", "cosine", "embedding", "norms", "sums"]
+
+if TYPE_CHECKING:
+    from arrayops._cuda import abs, cosine, embedding, norms, sums
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

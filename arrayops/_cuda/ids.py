@@ -1,0 +1,64 @@
+"""Bringing ids to the kernels, and a bad one back as an IndexError."""
+
+import threading
+from functools import cache
+
+import cupy
+import cupyx
+import numpy as np
+
+from arrayops._core.call import Call
+from arrayops._core.ids import Lookup, find_rows
+from arrayops._core.inputs import NUMPY
+from arrayops._cuda.memory import aligned
+
+
+class _Flag(threading.local):
+    """A byte of pinned memory, which the GPU can set and the host can read with no copy.
+
+    A call waits for its kernel before it returns, so one for each thread is never shared.
+    """
+
+    def __init__(self) -> None:
+        self.array = cupyx.zeros_pinned(1, np.uint8)
+        self.byte = memoryview(self.array)
+        self.address = self.array.ctypes.data
+
+
+@cache
+def _flag() -> _Flag:
+    return _Flag()
+
+
+class DeviceIds:
+    """Contiguous ids on the GPU, and the flag that a kernel sets if it meets a bad one."""
+
+    __slots__ = ("_call", "_flag", "_lookup", "array", "flag_address")
+
+    def __init__(self, call: Call, lookup: Lookup) -> None:
+        self._call, self._lookup = call, lookup
+        self.flag_address = 0  # null: nothing to check
+        if lookup.xp is NUMPY:
+            self.array = find_rows(call, lookup).index
+            return
+        ids = aligned(lookup.ids)
+        self.array = ids if ids.flags.c_contiguous else ids.copy()
+        if not lookup.raises:
+            return
+        if cupy.cuda.get_current_stream().is_capturing():
+            raise ValueError(
+                f'{call.op}: bounds is "raise", which waits for the GPU, and a CUDA graph is being '
+                'captured; expected bounds="zero".'
+            )
+        self._flag = _flag()
+        self._flag.byte[0] = 0
+        self.flag_address = self._flag.address
+
+    def raise_if_bad(self, checked: cupy.cuda.Event | None = None) -> None:
+        """Wait for the event, or else for the stream, and raise if a kernel met a bad id."""
+        if not self.flag_address:
+            return
+        (checked or cupy.cuda.get_current_stream()).synchronize()
+        if self._flag.byte[0]:
+            on_host = self.array.get().reshape(self._lookup.ids.shape)
+            find_rows(self._call, self._lookup._replace(ids=on_host, xp=NUMPY))

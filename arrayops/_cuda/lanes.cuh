@@ -1,0 +1,50 @@
+// Adding up a value across the lanes (threads) that share one piece of work.
+// The number of lanes is a power of two, and every thread of the block must call.
+#include "packs.cuh"
+
+template <class T>
+DEVICE T add_within_warp(T value, int lanes) {
+  using Registers = Pack<uint32, sizeof(T) / 4>;
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    const auto own = bit_cast<Registers>(value);
+    value = value + bit_cast<T>(generate<sizeof(T) / 4>(
+                        [&](int k) { return __shfl_xor_sync(~0u, own.at[k], distance); }));
+  }
+  return value;
+}
+
+// The lanes are threadIdx.x, and the block is made of whole warps. Every lane gets the total.
+template <class T>
+DEVICE T add_across_x(T value) {
+  const int lanes = blockDim.x;
+  value = add_within_warp(value, min(lanes, 32));
+  if (lanes <= 32) return value;
+  __shared__ T of_warp[BLOCK_THREADS / 32];
+  const int warps = lanes / 32;
+  T* row = of_warp + threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) row[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = row[threadIdx.x & (warps - 1)];
+  __syncthreads();  // the caller may come round again
+  return add_within_warp(value, warps);
+}
+
+// The lanes are threadIdx.y. Lane 0 gets the totals.
+template <class T, int N>
+DEVICE void add_across_y(Pack<T, N>& values) {
+  __shared__ T handed_down[N][BLOCK_THREADS];
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  for (int half = blockDim.y / 2; half > 0; half /= 2) {
+    if (half <= threadIdx.y && threadIdx.y < 2 * half) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) handed_down[k][thread] = values.at[k];
+    }
+    __syncthreads();
+    if (threadIdx.y < half) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) {
+        values.at[k] = values.at[k] + handed_down[k][thread + half * blockDim.x];
+      }
+    }
+  }
+}

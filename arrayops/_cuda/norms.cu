@@ -1,0 +1,47 @@
+#include "elementwise.cuh"
+#include "reduce.cuh"
+#include "scaling.cuh"
+
+// With Out = Squares<Real>, the result is left as a partial one.
+template <class Real, class Out>
+struct SquaredNorm {
+  using State = Squares<Real>;
+  using Result = Out;
+
+  template <class T, int N>
+  static DEVICE State fold(const Pack<T, N>& x) {
+    if constexpr (is_complex<T>) {
+      return fold(bit_cast<Pack<decltype(T::real), 2 * N>>(x));
+    } else {
+      return State::of(scaled<Real>(x));
+    }
+  }
+
+  // The map step of the ReductionKernel: two 16-byte items that carry elements of type T.
+  template <class T, class Item>
+  static DEVICE State fold_items(const Item& first, const Item& second) {
+    return fold(bit_cast<Pack<T, 32 / sizeof(T)>>(Pack<Item, 2>{{first, second}}));
+  }
+
+  static DEVICE Result finish(State squares) {
+    if constexpr (same<Result, State>) {
+      return squares;
+    } else {
+      const Real unit = power_of_two<Real>(squares.exponent - BIAS<Real>);
+      return convert<Result>(squares.total * unit * unit);
+    }
+  }
+};
+
+template <class Real>
+struct SquaredNormGrad {
+  template <class X, class Dout>
+  static DEVICE auto apply(X x, Dout dout) {
+    // Doubling comes last: 2 * dout could overflow where the result doesn't.
+    if constexpr (is_complex<X>) {
+      return x * convert<Real>(dout) * Real{2};
+    } else {
+      return convert<Real>(x) * convert<Real>(dout) * Real{2};
+    }
+  }
+};

@@ -1,0 +1,12 @@
+#include "reduce.cuh"
+
+template <class Working, class Out>
+struct Sum {
+  using State = Working;
+  using Result = Out;
+
+  template <class T, int N>
+  static DEVICE State fold(const Pack<T, N>& x) { return sum(convert_each<State>(x)); }
+
+  static DEVICE Result finish(State total) { return convert<Result>(total); }
+};

@@ -1,0 +1,129 @@
+"""Data as people hold it on the host: it gives the clean result, or a message with the cause."""
+
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from cases import CASES
+from support import as_tuple, assert_accurate, only
+
+import arrayops as ao
+
+every_op = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def as_pandas(x):
+    """Labels that run backwards, so that aligning on them would show."""
+    if x.ndim not in (1, 2):
+        return x
+    return (pd.Series if x.ndim == 1 else pd.DataFrame)(x, index=range(len(x), 0, -1))
+
+
+def as_nullable_pandas(x):
+    return as_pandas(x).astype(x.dtype.name.title()) if x.ndim in (1, 2) else x
+
+
+def as_matrix(x):
+    with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
+        return np.matrix(x) if x.ndim == 2 else x
+
+
+def read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def misaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+FORMS = {
+    "list": np.ndarray.tolist,
+    "tuple of rows": lambda x: tuple(x) if x.ndim else x,
+    "pandas": as_pandas,
+    "nullable pandas": as_nullable_pandas,
+    "matrix": as_matrix,
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "read-only": read_only,
+    "misaligned": misaligned,
+}
+
+
+def assert_clean_result(case, given, args):
+    for result, wanted in zip(as_tuple(case.op(*given)), case.expected(np, *args), strict=True):
+        assert type(result) in (np.ndarray, np.float64)
+        assert_accurate(np, result, wanted)
+
+
+@every_op
+@pytest.mark.parametrize("form", FORMS)
+def test_forms(case, form, rng):
+    args = case.arguments(rng, (6, 8), "float64")
+    assert_clean_result(case, map(FORMS[form], args), args)
+
+
+@every_op
+def test_memmaps(case, rng, tmp_path):
+    args = case.arguments(rng, (6, 8), "float64")
+    paths = [tmp_path / f"{position}.npy" for position in range(len(args))]
+    for path, arg in zip(paths, args, strict=True):
+        np.save(path, arg)
+    assert_clean_result(case, [np.load(path, mmap_mode="r") for path in paths], args)
+
+
+def test_out_may_be_a_subclass_big_endian_or_in_a_tuple():
+    x = np.array([[-1.0, 2.0]])
+    for out in (as_matrix(np.zeros((1, 2))), np.zeros((1, 2), ">f8")):
+        assert ao.abs_grad(x, 3, out=(out,)) is out
+        assert out.tolist() == [[-3, 3]]
+
+
+def test_scalars_alone_give_numpy_scalars():
+    assert repr(ao.abs_grad(-2, 5)) == "np.float64(-5.0)"
+    assert repr(ao.squared_l2_norm(np.float32(3))) == "np.float32(9.0)"
+
+
+REFUSED = {
+    "masked": (np.ma.ones((6, 8)), TypeError, "masked array.*where="),
+    "masked rows": ([np.ma.ones(8)] * 6, TypeError, "masked array.*where="),
+    "sparse matrix": (scipy.sparse.csr_matrix((6, 8)), TypeError, "sparse.*todense"),
+    "sparse array": (scipy.sparse.coo_array((6, 8)), TypeError, "sparse.*todense"),
+    "strings": (np.full((6, 8), "1"), TypeError, "strings"),
+    "text": ("text", TypeError, "strings"),
+    "objects": (np.full((6, 8), None), TypeError, r"objects \(NoneType\)"),
+    "none": (None, TypeError, r"objects \(NoneType\)"),
+    "missing": (pd.DataFrame([[1, None], [2, 3]], dtype="Int64"), TypeError, "NAType.*missing"),
+    "text column": (pd.DataFrame({"a": [1.0], "b": ["x"]}), TypeError, "strings"),
+    "dates": (np.zeros((6, 8), "datetime64[s]"), TypeError, "dtype datetime64"),
+    "ragged": ([[1, 2], [3]], ValueError, "rectangular"),
+}
+
+
+@every_op
+@pytest.mark.parametrize("kind", REFUSED)
+def test_refused_inputs(case, kind, rng):
+    value, error, message = REFUSED[kind]
+    args = case.arguments(rng, (6, 8), "float64")
+    for position in range(len(args)):
+        with pytest.raises(error, match=f"{case.name}: .*{message}"):
+            case.op(*args[:position], value, *args[position + 1 :])
+
+
+@only("torch")
+def test_sparse_tensors_are_refused(xp):
+    ao.squared_l2_norm(xp.ones(2))
+    with pytest.raises(TypeError, match=r"sparse.*to_dense"):
+        ao.squared_l2_norm(xp.ones(2).to_sparse())
+
+
+def test_no_optional_library_is_imported():
+    optional = {"cupy", "torch", "jax", "dask", "ml_dtypes", "pandas", "scipy", "pytest"}
+    code = "import sys, arrayops; arrayops.cos_sim([1], [1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "arrayops" in modules
+    assert not optional & set(modules)

@@ -1,0 +1,72 @@
+"""JAX as people run it: with 32 bits, and under jit."""
+
+from math import nan
+
+import numpy as np
+import pytest
+from cases import CASES
+from support import as_tuple, assert_accurate, assert_equal, make, only
+
+import arrayops as ao
+from arrayops.testing import assert_close
+
+pytestmark = only("jax")
+W = np.array([[10], [20], [30]], "float32")
+
+
+@pytest.fixture(autouse=True)
+def jax(xp):
+    import jax
+
+    with jax.enable_x64(False):
+        yield jax
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_every_op_eagerly_and_under_jit(xp, jax, case, dtype, rng):
+    args = case.arguments(rng, (37, 20), dtype)
+    for op in (case.op, jax.jit(case.op)):
+        results = as_tuple(op(*(make(xp, arg) for arg in args)))
+        for result, expected in zip(results, case.expected(xp, *args), strict=True):
+            assert_accurate(xp, result, expected)
+
+
+def test_the_compiler_keeps_the_edge_cases(xp, jax, rng):
+    x = make(xp, rng.standard_normal((500, 20)), "float32")
+    assert_equal(xp, jax.jit(ao.cos_sim)(x, x), np.ones(500), "float32")
+    huge, tiny = make(xp, [2.4e38, 3.2e38], "float32"), make(xp, [4e-37, 3e-37], "float32")
+    assert_close(jax.jit(ao.cos_sim)(huge, tiny), make(xp, 0.96, "float32"))
+    z = make(xp, [2.4e38 + 3.2e38j], "complex64")
+    assert_close(jax.jit(ao.abs_grad)(z, 1), make(xp, [0.6 + 0.8j], "complex64"))
+    small = make(xp, np.full(2**20, 2**-70), "float32")
+    assert_equal(xp, jax.jit(ao.squared_l2_norm)(small), 2**-120, "float32")
+
+
+def test_a_traced_bad_id_gives_nan(xp, jax):
+    table, ids = make(xp, W), make(xp, [1, 3, -1])
+    assert_equal(xp, jax.jit(ao.embedding)(table, ids), [[20], [nan], [nan]], "float32")
+    assert_equal(xp, jax.jit(ao.embedding_grad)(table, ids, 1), [[nan]] * 3, "float32")
+
+
+def test_an_integer_table_needs_bounds_zero_under_jit(xp, jax):
+    table, ids = make(xp, W, "int8"), make(xp, [1, 3])
+    lookup = jax.jit(ao.embedding, static_argnames="bounds")
+    with pytest.raises(TypeError, match='bounds="zero"'):
+        lookup(table, ids)
+    assert_equal(xp, lookup(table, ids, bounds="zero"), [[20], [0]], "int8")
+
+
+def test_host_ids_do_not_wrap_to_32_bits(xp):
+    with pytest.raises(IndexError, match=str(2**32 + 1)):
+        ao.embedding(make(xp, W), np.array([2**32 + 1]))
+    assert_equal(xp, ao.embedding(make(xp, W), [2**32 + 1], bounds="zero"), [[0]], "float32")
+
+
+def test_dtypes_stay_within_32_bits(xp):
+    x = make(xp, [[3, 4]], "uint8")
+    assert_equal(xp, ao.rowwise_sum(x), [7], "uint32")
+    assert_equal(xp, ao.squared_l2_norm(x), 25, "float32")
+    assert_equal(xp, ao.abs_grad(make(xp, [1], "uint32"), make(xp, [-2], "int32")), [-2], "float32")
+    with pytest.raises(TypeError, match="dtype is float64; expected one that jax"):
+        ao.rowwise_sum(x, dtype=xp.float64)

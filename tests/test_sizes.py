@@ -1,0 +1,93 @@
+"""Sizes chosen so that every way of splitting the work is taken, with ragged edges."""
+
+import numpy as np
+import pytest
+from cases import check
+from support import only, random_values
+
+pytestmark = only("numpy", "cupy")
+
+MATRICES = [
+    (5000, 2),  # a thread to a row, and many lanes to a column
+    (3001, 7),  # no wide loads
+    (1001, 100),  # part of a warp to a row
+    (301, 1000),  # several warps to a row
+    (37, 4097),  # too long for the fused cosine gradient
+    (3, 100_000),  # several blocks to a row
+    (70_001, 8),  # several blocks to a column
+]
+matrices = pytest.mark.parametrize("shape", MATRICES, ids=str)
+dtypes = pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+
+
+@matrices
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "complex128", "int8"])
+def test_reductions(xp, shape, dtype, rng):
+    x = random_values(rng, shape, dtype)
+    for where in (None, rng.random(shape) < 0.5):
+        check(xp, "rowwise_sum", x, where=where)
+        check(xp, "colwise_sum", x, where=where)
+    for axis in (None, 0, 1):
+        check(xp, "squared_l2_norm", x, axis=axis)
+
+
+@pytest.mark.parametrize("layout", ["plain", "fortran", "padded", "shifted"])
+@pytest.mark.parametrize("axis", [1, (0, 2), (1, 3), None], ids=str)
+def test_reductions_over_inner_and_separate_axes(xp, layout, axis, rng):
+    x = random_values(rng, (3, 700, 5, 24), "float32")
+    check(xp, "squared_l2_norm", x, axis=axis, layout=layout)
+    check(xp, "squared_l2_norm", x, axis=axis, layout=layout, where=rng.random((700, 1, 24)) < 0.5)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("left_over", [0, 4099])
+def test_whole_norm_of_a_large_array(xp, dtype, left_over, rng):
+    values = random_values(rng, 2**16, dtype)
+    check(xp, "squared_l2_norm", np.resize(values, 2**25 // values.itemsize + left_over))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64", "int8"])
+@pytest.mark.parametrize("layout", ["plain", "fortran", "shifted", "padded", "reversed"])
+@pytest.mark.parametrize("shape", [(512, 272), (401, 331)], ids=str)
+def test_elementwise_ops(xp, dtype, layout, shape, rng):
+    x, dout = random_values(rng, shape, dtype), random_values(rng, shape, "float32")
+    check(xp, "abs_grad", x, dout, layout=layout, where=rng.random(shape) < 0.5)
+    check(xp, "abs_double_grad", x, np.flip(x), layout=layout)
+    check(xp, "squared_l2_norm_grad", x, 0.5, layout=layout)
+    check(xp, "squared_l2_norm_grad", x, dout[:, 0], axis=1, layout=layout)
+
+
+@matrices
+@dtypes
+def test_cosines(xp, shape, dtype, rng):
+    x, y = random_values(rng, shape, dtype), random_values(rng, shape, dtype)
+    dout = random_values(rng, shape[:1], dtype) / np.array(16, dtype)
+    for pair in [(x, y), (x, y[0]), (y[:1], x)]:
+        check(xp, "cos_sim", *pair)
+        check(xp, "cos_sim_grad", *pair, dout)
+
+
+@matrices
+def test_cosines_of_columns(xp, shape, rng):
+    x, y = random_values(rng, (2, *shape), "float32")
+    for other in (y, y[:, :1]):
+        check(xp, "cos_sim", x, other, axis=0)
+        check(xp, "cos_sim_grad", x, other, 1, axis=0)
+
+
+@pytest.mark.parametrize("width", [1, 3, 16, 100, 1028, 4097])
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "complex128"])
+def test_row_widths_of_a_table(xp, width, dtype, rng):
+    table, ids = random_values(rng, (50, width), dtype), rng.zipf(1.5, 333) % 50
+    check(xp, "embedding", table, ids)
+    check(xp, "embedding_grad", table, ids, random_values(rng, (333, width), dtype))
+
+
+@pytest.mark.parametrize("rows", [1, 255, 65_535, 65_536])  # keys have 16 or 32 bits
+@pytest.mark.parametrize("count", [63, 64, 2047, 2049, 70_001])  # 0 to 3 levels of partial sums
+def test_repeated_ids(xp, rows, count, rng):
+    ids = rows - 1 - rng.zipf(1.2, count) % (rows + 1)
+    dout = random_values(rng, (count, 4), "float32")
+    table = np.empty((rows, 4), "float32")
+    check(xp, "embedding_grad", table, ids, dout, bounds="zero", padding_idx=-min(3, rows))
+    check(xp, "embedding_grad", table, np.full(count, rows - 1), dout)
