@@ -15,10 +15,10 @@ import arrayops as ao
 
 WIDTH = 48  # of a word vector
 WINDOW = 4  # words this close are neighbours
-STEPS = 400
+STEPS = 600
 BATCH = 1024
 LEARNING_RATE = 15.0
-SHARPNESS = 4.0  # of the loss, as a function of the cosine
+SHARPNESS = 3.0  # of the loss, as a function of the cosine
 L1_PENALTY = 1e-6
 MAX_GRADIENT_NORM = 0.1
 QUERIES = ["integer", "exception", "loop", "module", "string"]
@@ -78,7 +78,7 @@ def train(xp, rng, word_count, pairs):
         norm = xp.sqrt(ao.squared_l2_norm(gradient))
         table -= LEARNING_RATE * xp.minimum(1, MAX_GRADIENT_NORM / norm) * gradient
         table -= ao.colwise_sum(table) / word_count  # a direction that all words share says nothing
-        if step == 1 or step % 50 == 0:
+        if step == 1 or step % 100 == 0:
             print(f"step {step:3}/{STEPS}  loss {float(loss):.3f}", flush=True)
     return table
 

@@ -198,21 +198,17 @@ def programs(sources, each=100):
     """Kernels of one file, many to a program, which saves parsing that file for each."""
     by_file = defaultdict(list)
     for source in sorted(set(sources)):
-        shared, own = re.split(
-            r"\n(?=using (?:Kernel|Op) = [^;]*;\n(?:static_assert|using El|}))", source
-        )
+        shared, own = re.split(r"\n(?=using (?:Kernel|Op) = )", source)
         by_file[shared].append(own.replace('extern "C" ', ""))
     for shared, kernels in by_file.items():
         for start in range(0, len(kernels), each):
-            # Each copy of the namespace sees the shared code and its own declarations.
-            yield (
-                shared
-                + "}\n"
-                + "".join(
-                    f"namespace k{index} {{ namespace arrayops {{ using namespace ::arrayops;\n{own}}}\n"
-                    for index, own in enumerate(kernels[start : start + each])
-                )
+            # Each kernel gets a namespace that sees the shared code and its own declarations.
+            opening = "namespace arrayops { using namespace ::arrayops;"
+            spaces = (
+                f"namespace k{index} {{ {opening}\n{own}}}\n"
+                for index, own in enumerate(kernels[start : start + each])
             )
+            yield shared + "}\n" + "".join(spaces)
 
 
 @pytest.mark.parametrize("architecture", ["sm_60", "sm_120"])

@@ -22,13 +22,14 @@ struct Gather {
   struct Layout {
     Table table;
     int64 ids, words;  // `words` to a row
-    int64 tiles;       // blocks to a row
+    int64 groups;      // blocks to a strip of columns, which is finished before the next starts
     int64 row_stride, word_stride;
   };
 
   static DEVICE void run(const Layout& layout, char* out, const char* table, const char* ids, char* flag) {
-    const uint32 group = blockIdx.x / uint32(layout.tiles);
-    const int64 word = int64(blockIdx.x - group * uint32(layout.tiles)) * blockDim.x + threadIdx.x;
+    const uint32 strip = blockIdx.x / uint32(layout.groups);
+    const uint32 group = blockIdx.x - strip * uint32(layout.groups);
+    const int64 word = int64(strip) * blockDim.x + threadIdx.x;
     const auto position = [&](int k) { return (int64(group) * UNROLL + k) * blockDim.y + threadIdx.y; };
     const auto wanted = generate<UNROLL>(
         [&](int k) { return load<Id>(ids + position(k) * sizeof(Id), position(k) < layout.ids); });
@@ -41,7 +42,8 @@ struct Gather {
 #pragma unroll
     for (int k = 0; k < UNROLL; ++k) {
       if (position(k) < layout.ids && word < layout.words) {
-        store(out + (position(k) * layout.words + word) * BYTES, items.at[k]);
+        // A streaming store, which leaves the cache to the table.
+        __stcs(reinterpret_cast<Word<Item>*>(out) + position(k) * layout.words + word, items.at[k]);
       }
     }
   }

@@ -2,6 +2,7 @@
 
 import threading
 from functools import cache
+from typing import Any
 
 import cupy
 import cupyx
@@ -33,11 +34,12 @@ def _flag() -> _Flag:
 class DeviceIds:
     """Contiguous ids on the GPU, and the flag that a kernel sets if it meets a bad one."""
 
-    __slots__ = ("_call", "_flag", "_lookup", "array", "flag_address")
+    __slots__ = ("_call", "_flag", "_lookup", "_wait_for", "array", "flag_address")
 
     def __init__(self, call: Call, lookup: Lookup) -> None:
         self._call, self._lookup = call, lookup
         self.flag_address = 0  # null: nothing to check
+        self._wait_for: Any = None  # a stream or an event
         if lookup.xp is NUMPY:
             self.array = find_rows(call, lookup).index
             return
@@ -45,7 +47,8 @@ class DeviceIds:
         self.array = ids if ids.flags.c_contiguous else ids.copy()
         if not lookup.raises:
             return
-        if cupy.cuda.get_current_stream().is_capturing():
+        self._wait_for = cupy.cuda.get_current_stream()
+        if self._wait_for.is_capturing():
             raise ValueError(
                 f'{call.op}: bounds is "raise", which waits for the GPU, and a CUDA graph is being '
                 'captured; expected bounds="zero".'
@@ -54,11 +57,18 @@ class DeviceIds:
         self._flag.byte[0] = 0
         self.flag_address = self._flag.address
 
-    def raise_if_bad(self, checked: cupy.cuda.Event | None = None) -> None:
-        """Wait for the event, or else for the stream, and raise if a kernel met a bad id."""
-        if not self.flag_address:
+    def mark_checked(self) -> None:
+        """The kernels queued so far check every id, so later ones needn't be waited for."""
+        if self.flag_address:
+            self._wait_for = self._wait_for.record()
+            self.flag_address = 0
+
+    def raise_if_bad(self) -> None:
+        """Wait until the ids are checked, and raise if one is bad."""
+        if self._wait_for is None:
             return
-        (checked or cupy.cuda.get_current_stream()).synchronize()
+        self._wait_for.synchronize()
+        self._wait_for = None
         if self._flag.byte[0]:
             on_host = self.array.get().reshape(self._lookup.ids.shape)
             find_rows(self._call, self._lookup._replace(ids=on_host, xp=NUMPY))

@@ -99,8 +99,10 @@ def power_of_two_above(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
-def row_block(items: int) -> tuple[tuple[int, int], int]:
+def row_block(items: int, most: int = BLOCK_THREADS) -> tuple[tuple[int, int], int]:
     """A block with a thread for each of a row's items, and how many such blocks span a row."""
-    tiles = max(divide_up(items, BLOCK_THREADS), 1)
+    tiles = max(divide_up(items, most), 1)
     threads = max(divide_up(items, tiles), 1)
-    return (threads, BLOCK_THREADS // threads), tiles
+    if tiles > 1:
+        threads = divide_up(threads, 8) * 8  # so that no two blocks share a sector of memory
+    return (threads, BLOCK_THREADS // threads), max(divide_up(items, threads), 1)

@@ -13,7 +13,7 @@ from arrayops._cuda.layout import Axis, Operand, describe, pack_width
 from arrayops._cuda.memory import scratch
 
 _GROUP = 32
-_UNROLL = 8
+_UNROLL = 4
 
 
 def key_dtype(count: int) -> DType:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+# CUDA=12 or CUDA=13 adds CuPy to the environment.
+CUDA ?=
+PYTEST_ARGS ?=
+
+BIN := $(VENV)/bin
+GPU := $(if $(CUDA),$(VENV)/cuda$(CUDA).installed)
+
+.PHONY: demo test lint sanitize
+.SECONDARY:
+
+demo: $(VENV)/base.installed $(GPU)
+	$(BIN)/python examples/word_vectors.py
+
+test: $(VENV)/test.installed $(GPU)
+	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+lint: $(VENV)/test.installed $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Needs a GPU, and compute-sanitizer from the CUDA toolkit.
+sanitize: $(VENV)/test.installed $(GPU)
+	for tool in memcheck racecheck; do \
+	  compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+	    $(BIN)/python -m pytest -n auto --xp=cupy --no-memory-pool -k cupy $(PYTEST_ARGS) || exit; \
+	done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/base.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
