@@ -3,9 +3,9 @@ pytest_plugins = ["arrayops.testing", "pytester"]
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--no-memory-pool",
+        "--sanitizer",
         action="store_true",
-        help="give each CuPy array its own allocation, so that compute-sanitizer sees overruns",
+        help="set CuPy up for a run under compute-sanitizer",
     )
     parser.addoption(
         "--nvrtc", action="store_true", help="compile the kernels too; needs CuPy and NVRTC 12"

@@ -6,7 +6,7 @@ from arrayops._core.arguments import read_dout, read_where
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.out import deliver, read_out
-from arrayops._core.primitives import make_complex, quietly, zero_unless
+from arrayops._core.primitives import clear, make_complex, quietly, zero_unless
 from arrayops._core.typing import Array, ArrayLike, Namespace
 
 
@@ -52,7 +52,8 @@ def _abs_grad_dtype(call: Call, x: Array, dout: ArrayLike) -> DType:
     own = dtypes.dtype_of(x)
     if own.is_floating:
         return own
-    if own.is_integer and not is_scalar(dout) and dtypes.dtype_of(dout).is_integer:
+    is_weak = is_scalar(dout) or getattr(dout, "weak_type", False)  # a scalar that JAX traces
+    if own.is_integer and not is_weak and dtypes.dtype_of(dout).is_integer:
         common = dtypes.promote(own, dtypes.dtype_of(dout))
         if call.has_dtype(common):
             return common
@@ -66,10 +67,10 @@ def _abs_grad(xp: Namespace, x: Array, dout: Array, working: DType) -> Array:
         cosine, sine = _direction(xp, x)
         result = make_complex(xp, cosine * dout, sine * dout)
     elif working.kind == "u":
-        result = xp.broadcast_to(dout, x.shape)
+        return zero_unless(xp, x != 0, dout)
     else:
         result = xp.sign(x) * dout
-    return zero_unless(xp, x != 0, result)
+    return clear(xp, x == 0, result)
 
 
 def abs_double_grad(
@@ -121,7 +122,7 @@ def _abs_double_grad(xp: Namespace, x: Array, ddx: Array, working: DType) -> Arr
     result = cosine * astype(xp, ddx_real, working)
     if ddx_is_complex:
         result = result + sine * astype(xp, xp.imag(ddx), working)
-    return zero_unless(xp, x != 0, result)
+    return clear(xp, x == 0, result)
 
 
 def _direction(xp: Namespace, x: Array) -> tuple[Array, Array]:

@@ -7,14 +7,21 @@ import numpy as np
 
 from arrayops import _cuda
 from arrayops._core import dtypes
-from arrayops._core.arguments import read_reduced_dout
-from arrayops._core.call import Call, begin, is_scalar
+from arrayops._core.arguments import read_dout
+from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import deliver, read_out, read_out_pair
 from arrayops._core.primitives import quietly, zero_unless
-from arrayops._core.scaling import Scaled, scaled_vectors
-from arrayops._core.shapes import broadcast_axes, padded_shape, read_axis, reduced_shape
+from arrayops._core.scaling import Scaled, dots_may_have_underflowed, scaled_vectors
+from arrayops._core.shapes import (
+    as_integer,
+    broadcast_axes,
+    lined_up_shape,
+    padded_shape,
+    read_axis,
+    reduced_shape,
+)
 from arrayops._core.summation import sum_of_products, sum_over
 from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
 
@@ -57,20 +64,44 @@ def cos_sim(
     (3, 3)
     """
     call, x, y = begin("cos_sim", x=x, y=y)
-    full, axis = _read_pair(call, x, y, axis)
+    full, axis, x_dtype, y_dtype = _read_pair(call, x, y, axis)
     shape = reduced_shape(full, (axis,), bool(keepdims))
-    dtype = dtypes.promote(call.floating_dtype(x), call.floating_dtype(y))
+    dtype = dtypes.promote(x_dtype, y_dtype)
     out = read_out(call, out, shape, dtype)
     if call.uses_kernels:
         return _cuda.cosine.cos_sim(x, y, axis, shape, dtype, out=out)
-    result = _cos_sim(call.xp, x, y, axis, dtypes.accumulator(dtype))
-    return deliver(call, result, shape, dtype, out)
+    _, _, cosines = _cos_sim(call.xp, x, y, axis, dtypes.accumulator(dtype))
+    return deliver(call, cosines, shape, dtype, out)
 
 
 @quietly
-def _cos_sim(xp: Namespace, x: Array, y: Array, axis: int, working: DType) -> Array:
-    x, y = _scaled_pair(xp, x, y, axis, working)
-    return _cosines(xp, x, y, axis)
+def _cos_sim(
+    xp: Namespace, x: Array, y: Array, axis: int, working: DType
+) -> tuple[Scaled, Scaled, Array]:
+    """Both sides at a safe scale and with all axes, and their cosines."""
+    ndim = max(x.ndim, y.ndim)
+    sides = [
+        astype(
+            xp,
+            side if side.ndim == ndim else xp.reshape(side, padded_shape(side.shape, ndim)),
+            working,
+        )
+        for side in (x, y)
+    ]
+    for always in (False, True):
+        x, y = (scaled_vectors(xp, side, (axis,), always=always) for side in sides)
+        dots = sum_of_products(xp, x.values, y.values, (axis,))
+        if xp is not NUMPY or not dots_may_have_underflowed(dots, x, y):
+            break
+    squares = x.squares * y.squares
+    cosines = dots / _root_or_one(xp, squares)
+    at_limit = xp.abs(cosines) > 1
+    if xp is not NUMPY:
+        at_limit = at_limit | (squares == 0)  # so that automatic differentiation gives 0 there
+        if x.values.shape == y.values.shape:
+            # A compiler may round the three sums of a vector with itself in different ways.
+            at_limit = at_limit | xp.all(x.values == y.values, axis=axis, keepdims=True)
+    return x, y, xp.where(at_limit, xp.sign(cosines), cosines)
 
 
 def cos_sim_grad(
@@ -111,13 +142,16 @@ def cos_sim_grad(
     array([2., 0.])
     """
     call, x, y, dout = begin("cos_sim_grad", x=x, y=y, dout=dout)
-    full, axis = _read_pair(call, x, y, axis)
-    x_dtype, y_dtype = call.floating_dtype(x), call.floating_dtype(y)
+    full, axis, x_dtype, y_dtype = _read_pair(call, x, y, axis)
     working = dtypes.accumulator(dtypes.promote(x_dtype, y_dtype))
-    dout = read_reduced_dout(call, dout, full, (axis,), keepdims, working)
+    keepdims = bool(keepdims)
+    dout = read_dout(call, dout, reduced_shape(full, (axis,), keepdims), working)
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
     if call.uses_kernels:
-        return _cuda.cosine.cos_sim_grad(x, y, dout, full, axis, x_dtype, y_dtype, out=out)
+        return _cuda.cosine.cos_sim_grad(
+            x, y, dout, full, axis, keepdims, x_dtype, y_dtype, out=out
+        )
+    dout = call.xp.reshape(dout, lined_up_shape(dout.shape, len(full), (axis,), keepdims))
     dx, dy = _cos_sim_grad(call.xp, x, y, dout, axis, working)
     return deliver(call, dx, x.shape, x_dtype, out[0]), deliver(call, dy, y.shape, y_dtype, out[1])
 
@@ -126,9 +160,9 @@ def cos_sim_grad(
 def _cos_sim_grad(
     xp: Namespace, x: Array, y: Array, dout: Array, axis: int, working: DType
 ) -> tuple[Array, Array]:
-    x, y = _scaled_pair(xp, x, y, axis, working)
+    x, y, cosines = _cos_sim(xp, x, y, axis, working)
     weights = zero_unless(xp, x.squares * y.squares != 0, astype(xp, dout, working))
-    weighted_cosines = weights * _cosines(xp, x, y, axis)
+    weighted_cosines = weights * cosines
     x_inverse, y_inverse = (1 / _root_or_one(xp, side.squares) for side in (x, y))
     x_unit, y_unit = x.values * x_inverse, y.values * y_inverse
 
@@ -143,46 +177,33 @@ def _cos_sim_grad(
     return gradient(x, x_inverse, x_unit, y_unit), gradient(y, y_inverse, y_unit, x_unit)
 
 
-def _read_pair(call: Call, x: Array, y: ArrayLike, axis: Any) -> tuple[Shape, int]:
-    """The broadcast shape of `x` and `y`, and `axis` in it."""
-    for name, side in (("x", x), ("y", y)):
-        if is_scalar(side) or not side.ndim:
-            raise ValueError(f"{call.op}: {name} is a scalar; expected one or more axes.")
-        if dtypes.dtype_of(side).kind == "c":
-            raise TypeError(f"{call.op}: {name} is complex; expected real vectors.")
-    axis = read_axis(call.op, axis, max(x.ndim, y.ndim))
-    return _pair_shape(call.op, x.shape, y.shape, axis), axis
+def _read_pair(call: Call, x: Array, y: ArrayLike, axis: Any) -> tuple[Shape, int, DType, DType]:
+    """The broadcast shape of `x` and `y`, `axis` in it, and the floating dtype of each."""
+    y_shape = getattr(y, "shape", ())
+    full, axis = _pair_shape(call.op, x.shape, y_shape, as_integer(call.op, "axis", axis))
+    x_dtype, y_dtype = call.floating_dtype(x), call.floating_dtype(y)
+    if x_dtype.kind == "c" or y_dtype.kind == "c":
+        name = "x" if x_dtype.is_complex else "y"
+        raise TypeError(f"{call.op}: {name} is complex; expected real vectors.")
+    return full, axis, x_dtype, y_dtype
 
 
 @lru_cache(maxsize=1024)
-def _pair_shape(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> Shape:
+def _pair_shape(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> tuple[Shape, int]:
+    if not x_shape or not y_shape:
+        raise ValueError(f"{op}: {'y' if x_shape else 'x'} is a scalar; expected one or more axes.")
     ndim = max(len(x_shape), len(y_shape))
+    axis = read_axis(op, axis, ndim)
     given = f"{op}: x has shape {tuple(x_shape)} and y has shape {tuple(y_shape)}"
     if padded_shape(x_shape, ndim)[axis] != padded_shape(y_shape, ndim)[axis]:
         raise ValueError(f"{given}; expected equal lengths along axis {axis - ndim}.")
     try:
-        return np.broadcast_shapes(x_shape, y_shape)
+        return np.broadcast_shapes(x_shape, y_shape), axis
     except ValueError:
         raise ValueError(
             f"{given}; expected shapes that broadcast. To compare every row of x with every row "
             "of y, pass x[:, None] and y[None, :]."
         ) from None
-
-
-def _scaled_pair(xp: Namespace, x: Array, y: Array, axis: int, working: DType) -> list[Scaled]:
-    ndim = max(x.ndim, y.ndim)
-    sides = (xp.reshape(side, padded_shape(side.shape, ndim)) for side in (x, y))
-    return [scaled_vectors(xp, astype(xp, side, working), (axis,)) for side in sides]
-
-
-def _cosines(xp: Namespace, x: Scaled, y: Scaled, axis: int) -> Array:
-    dots = sum_of_products(xp, x.values, y.values, (axis,))
-    cosines = dots / _root_or_one(xp, x.squares * y.squares)
-    at_limit = xp.abs(cosines) > 1
-    if xp is not NUMPY and x.values.shape == y.values.shape:
-        # A compiler may round the three sums of a vector with itself in different ways.
-        at_limit = at_limit | xp.all(x.values == y.values, axis=axis, keepdims=True)
-    return xp.where(at_limit, xp.sign(cosines), cosines)
 
 
 def _root_or_one(xp: Namespace, squares: Array) -> Array:

@@ -2,6 +2,8 @@
 
 import math
 
+import array_api_compat as compat
+
 from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
@@ -129,6 +131,8 @@ def embedding_grad(
         return _cuda.embedding.embedding_grad(dout, call, lookup, dout_shape, dtype, out=out)
     rows = find_rows(call, lookup)
     working = dtypes.accumulator(dtype)
+    if compat.is_jax_array(dout) and call.device is not None:
+        dout = call.xp.asarray(dout, device=call.device)  # no arithmetic takes it to the table
     result = _embedding_grad(call.xp, dout, dout_shape, rows, lookup.rows, working)
     return deliver(call, result, table.shape, dtype, out)
 

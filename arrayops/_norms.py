@@ -4,13 +4,13 @@ from typing import Any
 
 from arrayops import _cuda
 from arrayops._core import dtypes
-from arrayops._core.arguments import read_dtype, read_reduced_dout, read_where
+from arrayops._core.arguments import read_dout, read_dtype, read_where
 from arrayops._core.call import begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.out import deliver, read_out
 from arrayops._core.primitives import make_complex, quietly, zero_unless
 from arrayops._core.scaling import scaled_vectors
-from arrayops._core.shapes import read_axes, reduced_shape
+from arrayops._core.shapes import lined_up_shape, read_axes, reduced_shape
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
 
 
@@ -118,7 +118,9 @@ def squared_l2_norm_grad(
     call, x, dout = begin("squared_l2_norm_grad", x=x, dout=dout)
     axes = read_axes(call.op, axis, x.ndim)
     dtype = call.floating_dtype(x)
-    dout = read_reduced_dout(call, dout, x.shape, axes, keepdims, dtype)
+    dout = read_dout(call, dout, reduced_shape(x.shape, axes, bool(keepdims)), dtype)
+    if dout.ndim:
+        dout = call.xp.reshape(dout, lined_up_shape(dout.shape, x.ndim, axes, bool(keepdims)))
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
@@ -133,4 +135,6 @@ def _squared_l2_norm_grad(xp: Namespace, x: Array, dout: Array, working: DType) 
         parts = (_squared_l2_norm_grad(xp, part(x), dout, working) for part in (xp.real, xp.imag))
         return make_complex(xp, *parts)
     # Doubling comes last: 2 * dout could overflow where the result doesn't.
-    return astype(xp, x, working) * astype(xp, dout, working) * 2
+    result = astype(xp, x, working) * astype(xp, dout, working)
+    result += result
+    return result

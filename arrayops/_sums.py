@@ -91,7 +91,8 @@ def _checked_sum(call: Call, x: Array, axes: Axes, where: Any, requested: Any, o
 
 def _sum_dtype(call: Call, own: DType, requested: Any) -> DType:
     if requested is None:
-        return dtypes.accumulator(own) if own.is_floating else _widest_integer(call, own)
+        is_wide_enough = own.is_floating or own.itemsize == 8
+        return dtypes.accumulator(own) if is_wide_enough else _widest_integer(call, own)
     dtype = read_dtype(call, requested)
     if not dtypes.can_store(own, dtype):
         raise TypeError(f"{call.op}: dtype is {dtype.name}; expected one that can hold {own.name}.")

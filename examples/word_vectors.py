@@ -14,7 +14,7 @@ import numpy as np
 import arrayops as ao
 
 WIDTH = 48  # of a word vector
-WINDOW = 4  # words this close are neighbours
+WINDOW = 3  # words this close are neighbours
 STEPS = 600
 BATCH = 1024
 LEARNING_RATE = 15.0

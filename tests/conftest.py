@@ -21,10 +21,14 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionstart(session):
-    if session.config.getoption("no_memory_pool"):
+    if session.config.getoption("sanitizer"):
         import cupy
 
-        cupy.cuda.set_allocator(None)
+        from arrayops._cuda import launch
+
+        cupy.cuda.set_allocator(None)  # the pool would hide overruns
+        # Kernels then compile as they are launched: one at a time, and only those that run.
+        launch.compile_together = lambda kernels, meanwhile: None
 
 
 @pytest.fixture(autouse=True)

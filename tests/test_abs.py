@@ -20,7 +20,7 @@ def test_infinity_nan_and_zero(xp, op, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-@pytest.mark.parametrize("dout", [nan, inf])
+@pytest.mark.parametrize("dout", [nan, inf, 1e50])
 def test_zero_ignores_dout(xp, dtype, dout):
     assert_equal(xp, ao.abs_grad(make(xp, [0], dtype), dout), [0], dtype)
     assert_equal(xp, ao.abs_double_grad(make(xp, [0], dtype), dout), [0], "float32")

@@ -26,16 +26,25 @@ ALL = list(DTYPES.values())
 FLOATING = [dtype for dtype in ALL if dtype.is_floating]
 INTEGERS = [dtype for dtype in ALL if dtype.is_integer]
 NOT_COMPLEX = [dtype for dtype in ALL if not dtype.is_complex]
-# Rows of these lengths take loads of 1, 2, 4, 8 and 16 elements, and then few loads.
-LENGTHS = [1001, 1002, 1004, 1000, 1008, 2, 3]
+# Rows that take each width of load, ragged ends, several rows to a thread, and strips.
+LENGTHS = [1001, 1002, 1004, 1000, 1008, 2, 7, 100_000]
 USUAL = 1008
-ROWS = 70_000  # enough for a second pass
+ROWS = 1000
+ASKED = set()  # the RawKernels that the planners have asked to have compiled
+RAW_ARRAY = """struct Raw {
+  char* p;
+  DEVICE char& operator[](int) { return *p; }
+  DEVICE size_t size() { return *(size_t*)p; }
+};"""
 
 
 @pytest.fixture(autouse=True)
-def _only_when_asked(request):
+def _plan_without_a_gpu(request, monkeypatch):
     if not request.config.getoption("nvrtc"):
         pytest.skip("needs --nvrtc")
+    monkeypatch.setattr(
+        "arrayops._cuda.launch.compile_together", lambda kernels, _: ASKED.update(kernels)
+    )
 
 
 def floating(dtype):
@@ -53,17 +62,16 @@ def in_a_kernel(preamble, body):
     return f"{preamble}__global__ void entry(char* p) {{ {body}; }}"
 
 
-def elementwise_source(op, dtypes, widths, has_scalar, keep):
-    from arrayops._cuda.elementwise import kernel
+def elementwise_source(op, *operands):
+    from arrayops._cuda.elementwise import plan
 
-    made = kernel(op, dtypes, widths, has_scalar, keep)
-    items = [
-        f"auto& {param.name} = ((arrayops::WordOf<{dtype.itemsize * width}>::Type*)p)[{index}];"
-        for index, (param, dtype, width) in enumerate(
-            zip(made.in_params + made.out_params, dtypes, widths, strict=True)
-        )
+    made = plan(op, *operands).kernel
+    arguments = [
+        f"Raw {param.name}{{p}};" if param.raw else f"auto& {param.name} = *(size_t*)p;"
+        for param in made.in_params + made.out_params
     ]
-    return in_a_kernel(made.preamble, "".join(items) + made.operation)
+    index = "const int i = threadIdx.x;" if made.out_params[0].raw else ""
+    return in_a_kernel(made.preamble + RAW_ARRAY, index + "".join(arguments) + made.operation)
 
 
 def reduction_source(made):
@@ -75,32 +83,36 @@ def reduction_source(made):
     )
 
 
-def reduction_kernels(op, result, inputs, lengths):
+def plan_reductions(op, result, inputs, lengths):
     """`inputs` are the dtypes of arrays of one shape."""
     from arrayops._cuda import reduce
 
     for length, axis in itertools.product(lengths, (0, 1)):
         out = array(result, (length, ROWS)[axis])
         operands = [array(dtype, ROWS, length) for dtype in inputs]
-        yield from (one.launch.kernel.code for one in reduce.plan(op, out, (axis,), *operands))
+        reduce.plan(op, out, (axis,), *operands)
 
 
-def masked_reduction_kernels(op, result, dtype):
-    yield from reduction_kernels(op, result, [dtype], LENGTHS)
-    yield from reduction_kernels(op.wrapped("Masked"), result, [dtype, BOOL], [USUAL, 1001])
+def plan_masked_reductions(op, result, dtype):
+    plan_reductions(op, result, [dtype], LENGTHS)
+    plan_reductions(op.masked(), result, [dtype, BOOL], [USUAL, 1001])
 
 
 def elementwise_kernels(op, x, other, result, every_form):
-    widest = 16 // max(x.itemsize, other.itemsize, result.itemsize)
-    widths = [width for width in (1, 2, 4, 8, 16) if width <= widest] if every_form else [widest]
-    for width in widths:
-        yield elementwise_source(op, (x, other, result), (width,) * 3, False, None)
-    if every_form:
-        yield elementwise_source(
-            op, (x, accumulator(other), result), (widest, 1, widest), True, None
-        )
-        for keep in (False, True):
-            yield elementwise_source(op, (x, other, BOOL, result), (widest,) * 4, False, keep)
+    from arrayops._cuda.layout import ON_HOST
+
+    out, x, mask = array(result, 6, 8), array(x, 6, 8), array(BOOL, 6, 8)
+    yield elementwise_source(op, out, x, array(other, 6, 8))
+    if not every_form:
+        return
+    shifted, stepped = (*out[:3], result.itemsize), (other, (6, 8), (1024, 32), 0)
+    yield elementwise_source(op, shifted, (*x[:3], x[0].itemsize), array(other, 6, 1))
+    yield elementwise_source(op, out, x, (accumulator(other), (), (), ON_HOST))
+    yield elementwise_source(op, out, x, stepped)
+    yield elementwise_source(op, out, x, array(other, 8))
+    for wrapper, before in [("ZeroUnless", [mask]), ("KeepUnless", [mask, out])]:
+        masked = op._replace(name=f"{wrapper}<{op.name}>")
+        yield elementwise_source(masked, out, *before, x, array(other, 6, 8))
 
 
 def abs_kernels():
@@ -112,31 +124,30 @@ def abs_kernels():
         if not other.is_complex:
             yield from elementwise_kernels(abs_op("AbsGrad", result), x, other, result, is_usual)
         result = real_part(floating(x))
-        yield from elementwise_kernels(
-            abs_op("AbsDoubleGrad", result), x, other, result, other is x
-        )
+        op = abs_op("AbsDoubleGrad", result)
+        yield from elementwise_kernels(op, x, other, result, other is x)
 
 
 def cast_kernels():
     from arrayops._cuda.elementwise import COPY
 
+    keeping = COPY._replace(name="KeepUnless<Copy>")
     for source, target in itertools.product(ALL, ALL):
         if can_store(source, target):
-            width = 16 // max(source.itemsize, target.itemsize)
-            yield elementwise_source(COPY, (source, target), (width,) * 2, False, None)
-            yield elementwise_source(COPY, (source, BOOL, target), (1,) * 3, False, True)
+            out = array(target, 8)
+            yield elementwise_source(COPY, out, array(source, 8))
+            yield elementwise_source(keeping, out, array(BOOL, 8), out, array(source, 8))
 
 
 def norm_kernels():
-    from arrayops._cuda.norms import block_kernel, grad_op, norm_op, squares
+    from arrayops._cuda.norms import block_kernel, grad_op, norm_op, plan_whole
 
     for x in ALL:
         real = accumulator(real_part(floating(x)))
-        yield from masked_reduction_kernels(norm_op(real, real), real, x)
-        yield from reduction_kernels(norm_op(real, squares(real)), squares(real), [x], [USUAL])
+        plan_masked_reductions(norm_op(real, real), real, x)
         for result in (dtype for dtype in FLOATING if not dtype.is_complex):
             yield reduction_source(block_kernel(x, accumulator(result)))
-            yield from reduction_kernels(norm_op(accumulator(result), result), result, [x], [USUAL])
+            plan_whole(array(x, 2**26 + 5), result)
         for dout in NOT_COMPLEX:
             result = floating(x)
             yield from elementwise_kernels(grad_op(result), x, dout, result, dout is real)
@@ -150,54 +161,56 @@ def sum_kernels():
         return accumulator(result) if result.is_floating else widest
 
     for x in ALL:
-        yield from masked_reduction_kernels(sum_op(working(x), working(x)), working(x), x)
+        plan_masked_reductions(sum_op(working(x), working(x)), working(x), x)
         for result in (dtype for dtype in FLOATING + INTEGERS if can_store(x, dtype)):
-            yield from reduction_kernels(sum_op(working(result), result), result, [x], [USUAL])
+            plan_reductions(sum_op(working(result), result), result, [x], [USUAL])
 
 
 def cosine_kernels():
-    from arrayops._cuda.cosine import cosine_op, plan_fused, plan_general
+    from arrayops._cuda import reduce
+    from arrayops._cuda.cosine import cosine_op, plan_gradient
 
     usual = [dtype for dtype in NOT_COMPLEX if dtype.is_floating or dtype.name == "int8"]
-    pairs = {(x, x) for x in NOT_COMPLEX} | set(itertools.product(usual, usual))
-    for x, y in pairs:
+    for x, y in {(x, x) for x in NOT_COMPLEX} | set(itertools.product(usual, usual)):
         result = promote(floating(x), floating(y))
-        real = accumulator(result)
+        op = cosine_op(accumulator(result), result)
         lengths = LENGTHS if x is y and x in usual else [USUAL]
-        yield from reduction_kernels(cosine_op(real, result), result, [x, y], lengths)
-        for length, y_rows in itertools.product(lengths, (ROWS, 1)):
-            sides = [(x, ROWS, length), (y, y_rows, length)]
-            operands = [array(*side) for side in sides] + [array(result, ROWS, 1)]
-            operands += [array(floating(dtype), *shape) for dtype, *shape in sides]
-            fused = plan_fused(real, (ROWS, length), 1, *operands)
-            yield fused.launch.kernel.code
-            _, *stages = plan_general(real, (ROWS, length), 1, *operands)
-            yield from (
-                one.launch.kernel.code for one in itertools.chain(fused.partial_sum, *stages)
-            )
+        forms = [(length, rows, 1) for length in lengths for rows in (ROWS, 1)]
+        for length, y_rows, axis in [*forms, (USUAL, ROWS, 0), (1001, ROWS, 0)]:
+            sides = [array(x, ROWS, length), array(y, y_rows, length)]
+            pairs = array(result, *((1, length), (ROWS, 1))[axis])
+            reduce.plan(op, pairs, (axis,), *sides)
+            gradients = [array(floating(dtype), *shape) for dtype, shape, *_ in sides]
+            plan_gradient((ROWS, length), axis, True, *sides, pairs, *gradients)
+        short = [array(dtype, 8, USUAL) for dtype in (x, y, floating(x), floating(y))]
+        plan_gradient((8, USUAL), 0, False, *short[:2], array(result), *short[2:])
+        # Every row against every row.
+        sides = [array(x, ROWS, 1, USUAL), array(y, ROWS, USUAL)]
+        gradients = [array(floating(dtype), *shape) for dtype, shape, *_ in sides]
+        plan_gradient((ROWS, ROWS, USUAL), 2, False, *sides, array(result), *gradients)
 
 
 def embedding_kernels():
-    from arrayops._cuda import segments
-    from arrayops._cuda.embedding import plan_gather, plan_keys
+    from arrayops._cuda import embedding, segments
 
-    keys = [segments.key_dtype(rows) for rows in (1, 2**16, 2**32)]
+    def gradient(result, dout, ids, rows=5, length=USUAL):
+        segments.plan(array(result, rows, length), array(dout, 9, length), ids, -1)
+
     for ids in INTEGERS:
         for length in LENGTHS:
-            yield plan_gather(array(DTYPES["int8"], 5, length), 0, ids, 9, -1).kernel.code
-        yield from (plan_keys(ids, key, 9, 5, -1).kernel.code for key in keys)
+            embedding.plan(array(DTYPES["int8"], 5, length), 0, ids, 9, -1)
+        for rows in (5, 2**16, 2**32):
+            gradient(FLOAT32, FLOAT32, ids, rows)
     for result, dout in itertools.product(FLOATING, ALL):
         if can_store(dout, result):
             for length in LENGTHS if dout is result else [USUAL]:
-                for key in keys if dout is FLOAT32 else keys[:1]:
-                    plan = segments.plan(array(result, 5, length), array(dout, 9, length), key)
-                    yield from (plan.mark_spans.kernel.code, plan.result.kernel.code)
+                gradient(result, dout, INT64, length=length)
 
 
-def programs(sources, each=100):
+def programs(texts, each=50):
     """Kernels of one file, many to a program, which saves parsing that file for each."""
     by_file = defaultdict(list)
-    for source in sorted(set(sources)):
+    for source in sorted(set(texts)):
         shared, own = re.split(r"\n(?=using (?:Kernel|Op) = )", source)
         by_file[shared].append(own.replace('extern "C" ', ""))
     for shared, kernels in by_file.items():
@@ -211,26 +224,30 @@ def programs(sources, each=100):
             yield shared + "}\n" + "".join(spaces)
 
 
-@pytest.mark.parametrize("architecture", ["sm_60", "sm_120"])
 @pytest.mark.parametrize(
     "family",
     [abs_kernels, cast_kernels, norm_kernels, sum_kernels, cosine_kernels, embedding_kernels],
 )
-def test_kernels_compile_without_a_warning(family, architecture):
+def test_kernels_compile_without_a_warning(family):
     from cuda.bindings import nvrtc
 
     from arrayops._cuda.launch import OPTIONS
 
     assert nvrtc.nvrtcVersion()[1] == 12
-    options = [option.encode() for option in (*OPTIONS, "-ftz=true", f"-arch={architecture}")]
-    options.append(b"-Wno-deprecated-gpu-targets")
     sizes = []
-    for source in programs(family()):
+    ASKED.clear()
+    texts = list(family() or ())  # those that CuPy would wrap
+    texts += [kernel.code for kernel in ASKED]
+    for source, architecture in itertools.product(programs(texts), ["sm_60", "sm_120"]):
+        flags = (*OPTIONS, "-ftz=true", f"-arch={architecture}")
+        options = [flag.encode() for flag in flags]
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"arrayops.cu", 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
         nvrtc.nvrtcGetProgramLog(program, log)
-        assert (status, log[:3000].decode().strip("\0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, "")
+        complaints = re.sub(r"nvrtc: warning: Architectures prior .*\n|\0", "", log.decode())
+        assert not complaints, complaints[:3000]
+        assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS
         sizes.append(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcDestroyProgram(program)
     assert min(sizes) > 0

@@ -107,6 +107,26 @@ def test_sizes_that_vary_along_a_vector(xp, dtype, width, rng):
     check(xp, "cos_sim_grad", x, y, 1)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "short", "tiny"), [("float32", 1e-9, 1e-37), ("float64", 1e-70, 1e-300)]
+)
+def test_a_tiny_cosine_of_short_vectors(xp, dtype, short, tiny):
+    x, y = make(xp, [short, tiny], dtype), make(xp, [0, short], dtype)
+    assert_close(ao.cos_sim(x, y), make(xp, tiny / short, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_size_in_turn(xp, dtype):
+    info = np.finfo(dtype)
+    sizes = 2.0 ** np.arange(info.minexp, info.maxexp - 2)[:, None]
+    x, y = make(xp, sizes * [3, 4], dtype), make(xp, sizes * [4, 3], dtype)
+    for others in (y, xp.flip(y, axis=0)):
+        assert_close(ao.cos_sim(x, others), make(xp, np.full(len(sizes), 0.96), dtype))
+    for rows in np.array_split(sizes * [1, 1.7], 32):  # so that some calls have no extreme row
+        x = make(xp, np.resize(rows, (64, 2)), dtype)
+        assert_equal(xp, ao.cos_sim(x, x), np.ones(64), dtype)
+
+
 def test_int8_does_not_wrap(xp):
     x, y = make(xp, [90, 120], "int8"), make(xp, [120, 90], "int8")
     assert_close(ao.cos_sim(x, y), make(xp, 0.96, default_float(xp)))

@@ -1,5 +1,7 @@
 """What only a GPU can get wrong: streams, threads, alignment, graphs and 64-bit offsets."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -28,8 +30,8 @@ def cupy(xp):
 
 @pytest.fixture
 def pool(cupy, request):
-    if request.config.getoption("no_memory_pool"):
-        pytest.skip("needs CuPy's memory pool")
+    if request.config.getoption("sanitizer"):
+        pytest.skip("needs the memory pool and threads that --sanitizer turns off")
     return cupy.get_default_memory_pool()
 
 
@@ -90,15 +92,20 @@ def test_bits_repeat(xp, case, rng):
 
 @every_op
 @pytest.mark.usefixtures("pool")
-def test_graph_capture(xp, cupy, case, rng):
-    first, second = (case.arguments(rng, (3000, 64), "float32") for _ in range(2))
+@pytest.mark.parametrize("rows", [100, 140_000])
+def test_graph_capture(xp, cupy, case, rows, rng):
+    first, second = (
+        case.arguments(rng, (rows, 64 if "norm" in case.name else 8), "float32") for _ in range(2)
+    )
     keywords = {"bounds": "zero"} if case.takes("bounds") else {}
+    graph_pool = cupy.cuda.MemoryPool()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         arrays = [make(xp, arg) for arg in first]
         case.op(*arrays, **keywords)
         stream.begin_capture()
         try:
-            results = case.op(*arrays, **keywords)
+            with cupy.cuda.using_allocator(graph_pool.malloc):
+                results = case.op(*arrays, **keywords)
         finally:
             graph = stream.end_capture()
         for array, values in zip(arrays, second, strict=True):
@@ -120,6 +127,7 @@ def test_checking_ids_during_capture_is_refused(xp, cupy):
             stream.end_capture()
 
 
+@pytest.mark.usefixtures("pool")
 def test_a_bad_id_stays_in_its_own_thread(xp, cupy):
     table = make(xp, [[10], [20], [30]], "float32")
 
@@ -143,6 +151,49 @@ def test_a_large_gradient_in_place_keeps_masked_elements(xp, rng):
     array = make(xp, x)
     ao.squared_l2_norm_grad(array, 2, where=mask, out=array)
     assert_equal(xp, array, np.where(mask, 4 * x, x))
+
+
+def test_in_place_through_another_view_of_a_transposed_array(xp, rng):
+    x = rng.standard_normal((6, 8)).astype("float32")
+    array = make(xp, x)
+    ao.squared_l2_norm_grad(array.T, 2, out=array.T)
+    assert_equal(xp, array, 4 * x)
+
+
+def test_out_may_overlap_the_mask(xp, rng):
+    mask = rng.random(1_000_000) < 0.5
+    x, out = make(xp, np.full(mask.size, -1, "int8")), make(xp, mask, "int8")
+    ao.abs_grad(x, x * 0, where=out.view(bool)[::-1], out=out)
+    assert_equal(xp, out, mask & ~mask[::-1], "int8")
+
+
+NEW_BATCH_SIZES = """
+import os, sys
+import cupy, numpy as np
+import arrayops as ao
+
+def call(name, rows):
+    x, ids = cupy.asarray(np.ones((rows, 96), "f4")), cupy.asarray(np.arange(rows) % 50)
+    table, y, dout = (cupy.asarray(np.ones(shape, "f4")) for shape in [(50, 96), 96, rows])
+    arguments = {
+        "squared_l2_norm_grad": (x, 1.0), "cos_sim": (x, y), "cos_sim_grad": (x, y, dout),
+        "embedding": (table, ids), "embedding_grad": (table, ids, x),
+    }
+    getattr(ao, name)(*arguments.get(name, (x, x) if name.startswith("abs") else (x,)))
+    return len(os.listdir(os.environ["CUPY_CACHE_DIR"]))
+
+print(*(call(sys.argv[1], rows) for rows in (32, 2, 33, 1009, 10_007, 300_001)))
+"""
+
+
+@every_op
+@pytest.mark.usefixtures("xp", "pool")
+def test_a_new_batch_size_compiles_nothing(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    command = [sys.executable, "-c", NEW_BATCH_SIZES, case.name]
+    first, *later = map(int, subprocess.check_output(command).split())
+    assert first > 0
+    assert later == [first] * 5
 
 
 def test_offsets_past_two_to_the_31_elements(xp, cupy, pool):

@@ -73,6 +73,11 @@ def test_ids_must_be_integers(xp, op, ids):
             op(xp, given)
 
 
+def test_a_bool_among_integer_ids_is_refused():
+    with pytest.raises(TypeError, match="ids holds bools"):
+        ao.embedding(W, [[True, 2]])
+
+
 @only("array_api_strict", "torch", "jax", "cupy")
 def test_ids_are_not_fetched_from_another_library(xp):
     with pytest.raises(TypeError, match=r"table is numpy\.ndarray but ids is"):

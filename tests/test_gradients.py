@@ -95,6 +95,13 @@ def test_against_autograd(xp, name, is_complex, rng):
 
 
 @only("torch")
+def test_autograd_gives_zeros_at_a_zero_vector(xp):
+    x = xp.zeros(2).requires_grad_()
+    ao.cos_sim(x, xp.asarray([4.0, 3.0])).backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+@only("torch")
 @pytest.mark.parametrize("is_complex", [False, True])
 def test_abs_double_grad_against_autograd(xp, is_complex, rng):
     import torch

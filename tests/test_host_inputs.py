@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from cases import CASES
-from support import as_tuple, assert_accurate, only
+from support import as_tuple, assert_accurate, assert_equal, only
 
 import arrayops as ao
 
@@ -97,8 +97,9 @@ REFUSED = {
     "text": ("text", TypeError, "strings"),
     "objects": (np.full((6, 8), None), TypeError, r"objects \(NoneType\)"),
     "none": (None, TypeError, r"objects \(NoneType\)"),
-    "missing": (pd.DataFrame([[1, None], [2, 3]], dtype="Int64"), TypeError, "NAType.*missing"),
-    "text column": (pd.DataFrame({"a": [1.0], "b": ["x"]}), TypeError, "strings"),
+    "missing": (pd.DataFrame([[True, None]], dtype="boolean"), TypeError, "NAType.*missing"),
+    "nested masked rows": ([[np.ma.ones(8)]], TypeError, "masked array"),
+    "text column": (pd.DataFrame({"a": [1.0], "b": ["x"]}), TypeError, "objects .*str.*text"),
     "dates": (np.zeros((6, 8), "datetime64[s]"), TypeError, "dtype datetime64"),
     "ragged": ([[1, 2], [3]], ValueError, "rectangular"),
 }
@@ -112,6 +113,35 @@ def test_refused_inputs(case, kind, rng):
     for position in range(len(args)):
         with pytest.raises(error, match=f"{case.name}: .*{message}"):
             case.op(*args[:position], value, *args[position + 1 :])
+
+
+def test_nullable_columns_keep_their_dtype_and_missing_values_are_nan():
+    large = pd.DataFrame({"a": [2**63 + 1, 2], "b": [1, 2]}, dtype="UInt64")
+    assert ao.colwise_sum(large).tolist() == [2**63 + 3, 3]
+    frame = pd.DataFrame([[1, None], [2, 3]], dtype="Float32")
+    assert_equal(np, ao.colwise_sum(frame), [3, np.nan], "float32")
+    assert_equal(np, ao.colwise_sum(frame, where=frame.notna()), [3, 3], "float32")
+
+
+def test_a_list_that_holds_itself_is_refused():
+    endless = []
+    endless += [endless, endless]
+    with pytest.raises(ValueError, match="nested without end"):
+        ao.squared_l2_norm(endless)
+
+
+@only("array_api_strict", "torch", "jax", "cupy")
+def test_a_list_of_another_librarys_arrays_is_refused(xp):
+    with pytest.raises(TypeError, match=r"x is a sequence of .*Stack them"):
+        ao.squared_l2_norm([[xp.ones(2)]])
+
+
+@only("torch")
+def test_out_that_pytorch_protects_is_refused_before_anything_is_written(xp):
+    x, first = xp.ones(2), xp.full((2,), 7.0)
+    with pytest.raises(ValueError, match=r"out\[1\] requires grad"):
+        ao.cos_sim_grad(x, x, 1, out=(first, xp.ones(2).requires_grad_()))
+    assert first.tolist() == [7, 7]
 
 
 @only("torch")

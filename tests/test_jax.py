@@ -1,5 +1,7 @@
 """JAX as people run it: with 32 bits, and under jit."""
 
+import subprocess
+import sys
 from math import nan
 
 import numpy as np
@@ -43,6 +45,48 @@ def test_the_compiler_keeps_the_edge_cases(xp, jax, rng):
     assert_equal(xp, jax.jit(ao.squared_l2_norm)(small), 2**-120, "float32")
 
 
+@pytest.mark.parametrize("size", [1, 1e20, 1e-30])
+def test_the_compiler_keeps_them_for_constants_too(xp, jax, size):
+    table, query = make(xp, [[0, 0], [3 * size, 4 * size]], "float32"), make(xp, [4, 3], "float32")
+    assert_close(jax.jit(lambda q: ao.cos_sim(table, q))(query), make(xp, [0, 0.96], "float32"))
+    _, dy = jax.jit(lambda q: ao.cos_sim_grad(table, q, 1))(query)
+    assert_close(dy, make(xp, [-0.0336, 0.0448], "float32"))
+    assert_equal(xp, jax.jit(lambda q: ao.squared_l2_norm(table[0]) + q)(query), [4, 3], "float32")
+    doubled = jax.jit(lambda x: ao.squared_l2_norm_grad(x, 2.0**127))(make(xp, [0.25], "float32"))
+    assert_equal(xp, doubled, [2.0**126], "float32")
+
+
+ON_TWO_DEVICES = """
+import jax, jax.numpy as jnp, numpy as np, pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+import arrayops as ao
+
+first, second = jax.devices()
+values = np.arange(8, dtype="f4").reshape(4, 2)
+sharding = NamedSharding(Mesh([first, second], "rows"), PartitionSpec("rows"))
+calls = [
+    lambda x, xp: ao.abs_grad(x, 1.0),
+    lambda x, xp: ao.colwise_sum(x, where=[True, False]),
+    lambda x, xp: ao.cos_sim_grad(x, xp.ones(2), 1.0)[0],
+    lambda x, xp: ao.embedding(x, xp.asarray([0, 1, 3]), padding_idx=0),
+    lambda x, xp: ao.embedding_grad(x, xp.asarray([3, 3, 0]), xp.ones((3, 2))),
+]
+for call in calls:
+    placed = call(jax.device_put(values, second), jnp)
+    assert placed.device == second
+    for result in (placed, call(jax.device_put(values, sharding), jnp)):
+        np.testing.assert_allclose(result, call(values, np), atol=1e-6)
+with pytest.raises(TypeError, match="expected one device"):
+    ao.cos_sim(jax.device_put(values, first), jax.device_put(values, second))
+"""
+
+
+def test_arrays_on_another_device_or_on_several(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+    assert subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], check=False).returncode == 0
+
+
 def test_a_traced_bad_id_gives_nan(xp, jax):
     table, ids = make(xp, W), make(xp, [1, 3, -1])
     assert_equal(xp, jax.jit(ao.embedding)(table, ids), [[20], [nan], [nan]], "float32")
@@ -63,10 +107,11 @@ def test_host_ids_do_not_wrap_to_32_bits(xp):
     assert_equal(xp, ao.embedding(make(xp, W), [2**32 + 1], bounds="zero"), [[0]], "float32")
 
 
-def test_dtypes_stay_within_32_bits(xp):
+def test_dtypes_stay_within_32_bits(xp, jax):
     x = make(xp, [[3, 4]], "uint8")
     assert_equal(xp, ao.rowwise_sum(x), [7], "uint32")
     assert_equal(xp, ao.squared_l2_norm(x), 25, "float32")
+    assert_equal(xp, jax.jit(ao.abs_grad)(x, 2), [[2, 2]], "float32")
     assert_equal(xp, ao.abs_grad(make(xp, [1], "uint32"), make(xp, [-2], "int32")), [-2], "float32")
     with pytest.raises(TypeError, match="dtype is float64; expected one that jax"):
         ao.rowwise_sum(x, dtype=xp.float64)

@@ -9,11 +9,13 @@ pytestmark = only("numpy", "cupy")
 
 MATRICES = [
     (5000, 2),  # a thread to a row, and many lanes to a column
-    (3001, 7),  # no wide loads
+    (3001, 7),  # no wide loads, and several rows to a thread
+    (999, 35),  # a few lanes to a row, whose warp stores together
     (1001, 100),  # part of a warp to a row
     (301, 1000),  # several warps to a row
-    (37, 4097),  # too long for the fused cosine gradient
-    (3, 100_000),  # several blocks to a row
+    (37, 4097),  # ragged ends
+    (3, 100_000),  # several blocks to a row, which is too long to stay in registers
+    (70, 6203),  # long and ragged
     (70_001, 8),  # several blocks to a column
 ]
 matrices = pytest.mark.parametrize("shape", MATRICES, ids=str)
@@ -48,13 +50,24 @@ def test_whole_norm_of_a_large_array(xp, dtype, left_over, rng):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64", "int8"])
 @pytest.mark.parametrize("layout", ["plain", "fortran", "shifted", "padded", "reversed"])
-@pytest.mark.parametrize("shape", [(512, 272), (401, 331)], ids=str)
+@pytest.mark.parametrize("shape", [(64, 272), (101, 331), (3001, 3)], ids=str)
 def test_elementwise_ops(xp, dtype, layout, shape, rng):
     x, dout = random_values(rng, shape, dtype), random_values(rng, shape, "float32")
     check(xp, "abs_grad", x, dout, layout=layout, where=rng.random(shape) < 0.5)
     check(xp, "abs_double_grad", x, np.flip(x), layout=layout)
     check(xp, "squared_l2_norm_grad", x, 0.5, layout=layout)
-    check(xp, "squared_l2_norm_grad", x, dout[:, 0], axis=1, layout=layout)
+    for axis, along_the_other in enumerate([dout[0], dout[:, 0]]):
+        check(xp, "squared_l2_norm_grad", x, along_the_other, axis=axis, layout=layout)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(5, 7, 3), (5, 2, 16), (3, 9, 20)], ids=str)
+@pytest.mark.parametrize("axis", [0, 1, 2, (0, 2)], ids=str)
+def test_a_gradient_whose_dout_repeats(xp, dtype, shape, axis, rng):
+    x = random_values(rng, shape, dtype)
+    dout = random_values(rng, x.sum(axis, keepdims=True).shape, "float32")
+    for layout in ("plain", "shifted", "fortran"):
+        check(xp, "squared_l2_norm_grad", x, dout, axis=axis, keepdims=True, layout=layout)
 
 
 @matrices
@@ -68,8 +81,39 @@ def test_cosines(xp, shape, dtype, rng):
 
 
 @matrices
-def test_cosines_of_columns(xp, shape, rng):
-    x, y = random_values(rng, (2, *shape), "float32")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_few_rows_of_extreme_size_among_ordinary_ones(xp, shape, dtype, rng):
+    x, y = rng.standard_normal((2, *shape))
+    x[0] *= 4e17 / np.sqrt(shape[1])
+    x[1] = 0
+    x[-1] *= 1e-21
+    x[-1, : shape[1] // 2] = 0
+    x, y = x.astype(dtype), y.astype(dtype)
+    check(xp, "squared_l2_norm", x, axis=1)
+    check(xp, "squared_l2_norm", x.T, axis=0)
+    check(xp, "cos_sim", x.T, y.T, axis=0)
+    check(xp, "cos_sim_grad", x.T, y.T, 1, axis=0)
+    for other in (y, y[0], x[-1]):
+        check(xp, "cos_sim", x, other)
+        check(xp, "cos_sim_grad", x, other, 1)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+@pytest.mark.parametrize("length", [1, 5, 40, 1001, 70_001])
+def test_a_vector_that_starts_and_ends_anywhere(xp, dtype, length, rng):
+    x, y = random_values(rng, (2, length), dtype)
+    for layouts in (["shifted", "shifted"], ["shifted", "plain"]):
+        check(xp, "squared_l2_norm", x, where=y > 0, layout=layouts)
+        check(xp, "cos_sim", x, y, layout=layouts)
+
+
+@pytest.mark.parametrize("shape", [*MATRICES, (9, 50, 12), (3, 700, 12)], ids=str)
+@dtypes
+def test_cosines_of_columns(xp, shape, dtype, rng):
+    x, y = random_values(rng, (2, *shape), dtype)
+    dout = random_values(rng, shape[:-1], dtype)
+    check(xp, "cos_sim_grad", x, y, dout, layout="fortran")
+    check(xp, "cos_sim_grad", x, y, 1, axis=-2)
     for other in (y, y[:, :1]):
         check(xp, "cos_sim", x, other, axis=0)
         check(xp, "cos_sim_grad", x, other, 1, axis=0)
@@ -84,7 +128,7 @@ def test_row_widths_of_a_table(xp, width, dtype, rng):
 
 
 @pytest.mark.parametrize("rows", [1, 255, 65_535, 65_536])  # keys have 16 or 32 bits
-@pytest.mark.parametrize("count", [63, 64, 2047, 2049, 70_001])  # 0 to 3 levels of partial sums
+@pytest.mark.parametrize("count", [63, 64, 2049, 8192, 8193, 70_001])  # levels, ways to sort
 def test_repeated_ids(xp, rows, count, rng):
     ids = rows - 1 - rng.zipf(1.2, count) % (rows + 1)
     dout = random_values(rng, (count, 4), "float32")

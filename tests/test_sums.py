@@ -38,6 +38,16 @@ def test_integers_are_exact(xp, dtype):
     assert to_numpy(ao.colwise_sum(x)).tolist() == [3 * large] * 3
 
 
+def test_uint64_keeps_its_top_bit(xp):
+    assert_equal(xp, ao.rowwise_sum(make(xp, [[2**63, 1]], "uint64")), [2**63 + 1], "uint64")
+
+
+@only("array_api_strict")
+def test_a_dtype_that_the_library_lacks_is_refused(xp):
+    with pytest.raises(TypeError, match="dtype is float16; expected one that array_api_strict"):
+        ao.rowwise_sum(make(xp, [[1.0]]), dtype="float16")
+
+
 def test_integers_into_a_chosen_dtype(xp):
     x = make(xp, [[100, 100, 100]], "int8")
     assert_equal(xp, ao.rowwise_sum(x, dtype=xp.int16), [300], "int16")

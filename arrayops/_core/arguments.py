@@ -8,8 +8,8 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call, is_scalar
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY
-from arrayops._core.shapes import padded_shape, reduced_shape, require_broadcast
-from arrayops._core.typing import Array, Axes, Shape
+from arrayops._core.shapes import require_broadcast
+from arrayops._core.typing import Array, Shape
 
 
 def read_dout(
@@ -30,19 +30,6 @@ def read_dout(
         )
     require_broadcast(call.op, name, dout.shape, shape)
     return dout
-
-
-def read_reduced_dout(
-    call: Call, dout: Any, shape: Shape, axes: Axes, keepdims: bool, dtype: DType
-) -> Array:
-    """The `dout` of a reduction of `shape` over `axes`, lined up with the axes of `shape`."""
-    result_shape = reduced_shape(shape, axes, bool(keepdims))
-    dout = read_dout(call, dout, result_shape, dtype)
-    if keepdims or not dout.ndim:
-        return dout
-    sizes = iter(padded_shape(dout.shape, len(result_shape)))
-    lined_up = tuple(1 if axis in axes else next(sizes) for axis in range(len(shape)))
-    return dout.reshape(lined_up) if call.uses_kernels else call.xp.reshape(dout, lined_up)
 
 
 def read_where(call: Call, where: Any, shape: Shape) -> Array | None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from arrayops._core import dtypes
 from arrayops._core.dtypes import DType
-from arrayops._core.inputs import NUMPY, as_any_array, as_array, type_name
+from arrayops._core.inputs import NUMPY, PLAIN_ARRAYS, as_any_array, as_array, type_name
+from arrayops._core.primitives import placement, quietly
 from arrayops._core.typing import Array, Namespace
 
 SCALARS = (float, int, complex, np.generic)
@@ -29,7 +30,7 @@ class Call:
 
     @property
     def device(self) -> Any:
-        return compat.device(self._array)
+        return placement(self._array)
 
     def require_same_place(self, name: str, given: Any, xp: Namespace, array: Array) -> None:
         """Refuse an operand that would have to change library or device."""
@@ -40,12 +41,14 @@ class Call:
             )
         if self.uses_kernels:
             together = array.data.device_id == self._array.data.device_id
-        else:  # JAX places its own operands, and traced ones have no device
-            together = xp is NUMPY or compat.is_jax_array(array) or array.device == self.device
+        elif not (together := xp is NUMPY):
+            own, other = self.device, placement(array)
+            together = own is None or other is None or own == other
         if not together:
+            other_device = placement(array)
             raise TypeError(
                 f"{self.op}: {self._name} is {type_name(self._given)} on {self.device} but {name} "
-                f"is {type_name(given)} on {array.device}; expected one device. Move one of them."
+                f"is {type_name(given)} on {other_device}; expected one device. Move one of them."
             )
 
     def companion(self, name: str, value: Any) -> tuple[Namespace, Array]:
@@ -65,6 +68,7 @@ class Call:
                 return self.xp.asarray(array)
         return self.xp.asarray(array, device=self.device)
 
+    @quietly
     def from_scalar(self, value: Any, dtype: DType) -> Array:
         """A 0-d array of the floating `dtype`. Kernels take it by value, so theirs is NumPy's."""
         number = complex(value) if dtype.is_complex else float(value)
@@ -82,8 +86,10 @@ class Call:
 
     def has_dtype(self, dtype: DType) -> bool:
         """Whether the operands' library can make `dtype`; JAX can't if it is 64-bit, by default."""
-        if self.xp is NUMPY or self.uses_kernels or dtypes.real_part(dtype).itemsize < 8:
+        if self.xp is NUMPY or self.uses_kernels:
             return True
+        if dtypes.real_part(dtype).itemsize < 8 or compat.is_torch_namespace(self.xp):
+            return hasattr(self.xp, dtype.name)
         return dtype.name in self.xp.__array_namespace_info__().dtypes(device=self.device)
 
     def floating_dtype(self, x: Array) -> DType:
@@ -98,20 +104,22 @@ def begin(op: str, **operands: Any) -> list[Any]:
     Scalars are weak, so those after the first operand stay as they are until a dtype is known.
     """
     call = None
-    values = []
+    values: list[Any] = [None]
     for name, given in operands.items():
-        if is_scalar(given):
+        # This runs for every operand of every call, so a plain array takes the fewest steps.
+        xp, array = PLAIN_ARRAYS.get(type(given)), given
+        if xp is None and is_scalar(given):
             values.append(given)
             continue
-        xp, array = as_array(op, name, given)
+        if xp is None or dtypes.recognise(given.dtype) is None:
+            xp, array = as_array(op, name, given)
         if call is None:
-            call = Call(op, xp, name, given, array)
+            call = values[0] = Call(op, xp, name, given, array)
+            starts_with_array = len(values) == 1
         else:
             call.require_same_place(name, given, xp, array)
         values.append(array)
-    if call is None or is_scalar(values[0]):
-        return _begin_with_scalar(op, operands, call)
-    return [call, *values]
+    return values if call and starts_with_array else _begin_with_scalar(op, operands, call)
 
 
 def is_scalar(value: Any) -> bool:

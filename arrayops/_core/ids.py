@@ -6,7 +6,7 @@ import numpy as np
 
 from arrayops._core import dtypes
 from arrayops._core.call import Call
-from arrayops._core.inputs import NUMPY, unsupported_dtype
+from arrayops._core.inputs import NUMPY, sample_items, unsupported_dtype
 from arrayops._core.shapes import as_integer
 from arrayops._core.typing import Array, Namespace
 
@@ -50,6 +50,10 @@ def read_lookup(call: Call, table: Array, ids: Any, padding_idx: Any, bounds: An
     dtype = dtypes.recognise(array.dtype)
     if dtype is None or dtype.kind not in "iu":
         array = _python_integers(op, ids, array)
+    elif isinstance(ids, list | tuple) and any(
+        np.asarray(item).dtype.kind == "b" for item in sample_items(op, "ids", ids)
+    ):
+        raise TypeError(f"{op}: ids holds bools among its integers; expected integers alone.")
     return Lookup(array, xp, rows, padding, bounds == "raise")
 
 

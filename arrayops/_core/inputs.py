@@ -1,5 +1,6 @@
 """Turning one argument, as its owner holds it, into an array and its namespace."""
 
+import itertools
 from typing import Any
 
 import array_api_compat as compat
@@ -10,8 +11,10 @@ from arrayops._core.typing import Array, Namespace
 
 NUMPY: Namespace = compat.array_namespace(np.empty(0))
 
-# Classes whose instances are used as they come.
-_namespaces: dict[type, Namespace] = {np.ndarray: NUMPY}
+_MOST_AXES = 64  # NumPy's limit
+
+# Classes whose instances are used as they come, and their namespaces.
+PLAIN_ARRAYS: dict[type, Namespace] = {np.ndarray: NUMPY}
 
 
 def as_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
@@ -24,7 +27,7 @@ def as_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
 
 def as_any_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
     """Like `as_array`, but leaves the dtype for the caller to judge."""
-    xp = _namespaces.get(type(value))
+    xp = PLAIN_ARRAYS.get(type(value))
     if xp is not None:
         return xp, value
     _reject_containers(op, name, value)
@@ -33,7 +36,7 @@ def as_any_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
     # The kernels need nothing from CuPy's compatibility wrapper, which is slow to import.
     xp = compat.array_namespace(value, use_compat=False if compat.is_cupy_array(value) else None)
     if not compat.is_torch_array(value):  # sparse tensors share the class of dense ones
-        _namespaces[type(value)] = xp
+        PLAIN_ARRAYS[type(value)] = xp
     return xp, value
 
 
@@ -63,14 +66,35 @@ def unsupported_dtype(op: str, name: str, array: Array) -> TypeError:
     return TypeError(f"{op}: {name} {advice}.")
 
 
+def sample_items(op: str, name: str, value: Any) -> list[Any]:
+    """One item of each class that nested lists and tuples hold. Anything else is its own item."""
+    samples: dict[type, Any] = {}
+    level = [value]
+    for _ in range(_MOST_AXES):
+        found = dict(zip(map(type, level), level, strict=True))
+        samples |= {cls: item for cls, item in found.items() if not issubclass(cls, list | tuple)}
+        if all(cls in samples for cls in found):
+            return list(samples.values())
+        nested = {id(item): item for item in level if isinstance(item, list | tuple)}
+        level = list(itertools.chain.from_iterable(nested.values()))
+    raise ValueError(f"{op}: {name} is nested without end; expected a rectangular array.")
+
+
+def _is_foreign_array(value: Any) -> bool:
+    return bool(compat.is_array_api_obj(value) and not compat.is_numpy_array(value))
+
+
 def _reject_containers(op: str, name: str, value: Any) -> None:
     """Refuse what would convert to something other than what it means."""
-    classes = set(map(type, value)) if isinstance(value, list | tuple) else {type(value)}
-    if any(issubclass(cls, np.ma.MaskedArray) for cls in classes):
+    items = sample_items(op, name, value)
+    foreign = [item for item in items if item is not value and _is_foreign_array(item)]
+    if any(isinstance(item, np.ma.MaskedArray) for item in items):
         advice = (
             "is a masked array, whose mask would be lost. Pass its .data, with "
             "where=~np.ma.getmaskarray(...) if the op takes where=, or else use .filled()"
         )
+    elif foreign:
+        advice = f"is a sequence of {type_name(foreign[0])}; expected one array. Stack them first"
     elif hasattr(type(value), "todense"):
         advice = f"is sparse ({type_name(value)}); expected a dense array. Use .todense() first"
     elif compat.is_torch_array(value) and str(value.layout) != "torch.strided":
@@ -85,9 +109,9 @@ def _reject_containers(op: str, name: str, value: Any) -> None:
 def _as_numpy(op: str, name: str, value: Any) -> Array:
     try:
         array = np.asarray(value)
-        if array.dtype.kind == "O" and hasattr(value, "to_numpy"):
-            # A pandas frame with nullable or mixed columns hands over its numbers as objects.
-            array = np.array(array.tolist()).reshape(array.shape)
+        if array.dtype.kind == "O" and array.ndim == 2 and hasattr(value, "iloc"):
+            # pandas gives a frame of nullable columns as objects, but each column as numbers.
+            array = np.stack([np.asarray(column) for _, column in value.items()], axis=1)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(

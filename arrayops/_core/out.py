@@ -9,16 +9,16 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, as_array, type_name
-from arrayops._core.primitives import zero_unless
-from arrayops._core.typing import Array, Shape
+from arrayops._core.primitives import select, zero_unless
+from arrayops._core.typing import Array, Namespace, Shape
 
 
 def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out") -> Array | None:
     """`out=` for a result of this shape and dtype, once it is known that it can be filled."""
-    if isinstance(out, tuple) and len(out) == 1:
-        (out,) = out
     if out is None:
         return None
+    if isinstance(out, tuple) and len(out) == 1:
+        return read_out(call, out[0], shape, dtype, name)
     op = call.op
     if not isinstance(out, np.ndarray) and not compat.is_array_api_obj(out):
         raise TypeError(f"{op}: {name} is {type_name(out)}; expected an array.")
@@ -29,6 +29,11 @@ def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out"
             raise ValueError(f"{op}: {name} is read-only; expected a writeable array.")
         raise TypeError(
             f"{op}: {name} is {type_name(out)}, which is immutable; use the returned array instead."
+        )
+    if compat.is_torch_array(out) and _torch_forbids_writing(xp, out):
+        raise ValueError(
+            f"{op}: {name} requires grad or is an inference tensor; expected one that PyTorch "
+            "allows to be written in place."
         )
     if array.shape != shape:
         raise ValueError(f"{op}: {name} has shape {tuple(array.shape)}; expected {tuple(shape)}.")
@@ -77,8 +82,15 @@ def deliver(
         return result[()] if xp is NUMPY and not shape else result  # a scalar, as from a ufunc
     target = np.asarray(out) if xp is NUMPY else out
     result = dtypes.astype(xp, result, dtypes.dtype_of(target))
-    target[...] = result if mask is None else xp.where(mask, result, target)
+    target[...] = result if mask is None else select(xp, mask, result, target)
     return out
+
+
+def _torch_forbids_writing(torch: Namespace, out: Array) -> bool:
+    return bool(
+        (out.requires_grad and torch.is_grad_enabled())
+        or (out.is_inference() and not torch.is_inference_mode_enabled())
+    )
 
 
 def _repeats_elements(array: Array) -> bool:

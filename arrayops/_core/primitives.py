@@ -1,6 +1,7 @@
 """Small operations that the Array API standard lacks, or that a library does better its own way."""
 
 import math
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -13,13 +14,49 @@ from arrayops._core.typing import Array, Namespace
 quietly = np.errstate(all="ignore")
 
 
+def placement(x: Array) -> Any:
+    """The `device=` for a new array that is to be used with `x`."""
+    if not compat.is_jax_array(x):
+        return compat.device(x)
+    # JAX brings an unplaced array to the others. A sharding would fit only arrays shaped like x.
+    from jax.core import Tracer
+
+    is_placed = not isinstance(x, Tracer) and x.committed and len(x.devices()) == 1
+    return next(iter(x.devices())) if is_placed else None
+
+
+def opaque(xp: Namespace, x: Array) -> Array:
+    """`x`, hidden from a compiler that would regroup products of constants until they overflow."""
+    if not compat.is_jax_namespace(xp):
+        return x
+    from jax import lax
+
+    return lax.optimization_barrier(x)
+
+
 def zeros(xp: Namespace, shape: tuple[int, ...], like: Array) -> Array:
-    return xp.zeros(shape, dtype=like.dtype, device=compat.device(like))
+    return xp.zeros(shape, dtype=like.dtype, device=placement(like))
+
+
+def select(xp: Namespace, condition: Array, a: Array, b: Array) -> Array:
+    """`where` for two arrays of one dtype. PyTorch 2.11 has none for wide unsigned ones."""
+    if xp is not NUMPY and compat.is_torch_namespace(xp) and dtypes.dtype_of(a).kind == "u":
+        signed = getattr(xp, dtypes.dtype_of(a).name.removeprefix("u"))
+        return xp.where(condition, a.view(signed), b.view(signed)).view(a.dtype)
+    return xp.where(condition, a, b)
 
 
 def zero_unless(xp: Namespace, keep: Array | None, x: Array) -> Array:
     """`x` where `keep` is true and 0 elsewhere, even at NaN. None keeps everything."""
-    return x if keep is None else xp.where(keep, x, zeros(xp, (), like=x))
+    return x if keep is None else select(xp, keep, x, zeros(xp, (), like=x))
+
+
+def clear(xp: Namespace, unwanted: Array, result: Array) -> Array:
+    """`result` with 0 where `unwanted` is true. It must be a new array, which NumPy overwrites."""
+    if xp is not NUMPY or not result.ndim:
+        return zero_unless(xp, ~unwanted, result)
+    np.copyto(result, 0, where=unwanted)
+    return result
 
 
 def take_rows(xp: Namespace, x: Array, index: Array) -> Array:

@@ -3,7 +3,7 @@
 import array_api_compat as compat
 
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import take_rows, zero_unless, zeros
+from arrayops._core.primitives import placement, take_rows, zero_unless, zeros
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array, Namespace
 
@@ -39,7 +39,7 @@ def _sums_by_length(xp: Namespace, values: Array, order: Array, keys: Array) -> 
     sums = []
     for first, segments in zip(*map(_integers, _runs(xp, lengths)), strict=True):
         length = int(lengths[first])
-        steps = xp.arange(length, dtype=starts.dtype, device=compat.device(starts))
+        steps = xp.arange(length, dtype=starts.dtype, device=placement(starts))
         positions = xp.reshape(steps[:, None] + starts[first : first + segments], (-1,))
         rows = take_rows(xp, values, xp.take(order, positions))
         if length > 1:
@@ -50,7 +50,7 @@ def _sums_by_length(xp: Namespace, values: Array, order: Array, keys: Array) -> 
 
 def _runs(xp: Namespace, sorted_values: Array) -> tuple[Array, Array]:
     """Where each run of equal values starts, and its length."""
-    edge = xp.ones(1, dtype=xp.bool, device=compat.device(sorted_values))
+    edge = xp.ones(1, dtype=xp.bool, device=placement(sorted_values))
     (edges,) = xp.nonzero(xp.concat([edge, sorted_values[1:] != sorted_values[:-1], edge]))
     return edges[:-1], edges[1:] - edges[:-1]
 
@@ -75,7 +75,7 @@ def _running_sums(xp: Namespace, rows: Array, keys: Array) -> Array:
 
 
 def _last_row_of_each_key(xp: Namespace, rows: Array, sorted_keys: Array, count: int) -> Array:
-    wanted = xp.arange(count, dtype=sorted_keys.dtype, device=compat.device(sorted_keys))
+    wanted = xp.arange(count, dtype=sorted_keys.dtype, device=placement(sorted_keys))
     last = xp.clip(xp.searchsorted(sorted_keys, wanted, side="right") - 1, 0, None)
     found = xp.take(sorted_keys, last) == wanted
     return zero_unless(xp, found[:, None], take_rows(xp, rows, last))

@@ -9,7 +9,7 @@ from arrayops._core.typing import Axes, Shape
 
 def as_integer(op: str, name: str, value: Any, expected: str = "an integer") -> int:
     try:
-        if not isinstance(value, bool):
+        if type(value) is not bool:
             return operator.index(value)
     except TypeError:
         pass
@@ -46,6 +46,15 @@ def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
 def padded_shape(shape: Shape, ndim: int) -> Shape:
     """`shape` with the leading ones that broadcasting implies."""
     return (1,) * (ndim - len(shape)) + tuple(shape)
+
+
+@lru_cache(maxsize=1024)
+def lined_up_shape(shape: Shape, ndim: int, axes: Axes, keepdims: bool) -> Shape:
+    """The shape of a reduction's `dout`, with the `ndim` axes of the reduction's input."""
+    if keepdims or not shape:
+        return shape
+    sizes = iter(padded_shape(shape, ndim - len(axes)))
+    return tuple(1 if axis in axes else next(sizes) for axis in range(ndim))
 
 
 def broadcast_axes(shape: Shape, full: Shape) -> Axes:

@@ -10,13 +10,13 @@ DEVICE Real sign_of_nonzero(Real x) {
 template <class Real>
 DEVICE Complex<Real> direction(Complex<Real> x) {
   if (isinf(plain(x.real)) || isinf(plain(x.imag))) {
-    const auto limit = [](Real part) {
+    const auto in_the_limit = [](Real part) {
       return isinf(plain(part)) ? sign_of_nonzero(part) : part * Real{0};
     };
-    x = {limit(x.real), limit(x.imag)};
+    x = {in_the_limit(x.real), in_the_limit(x.imag)};
   }
   const auto parts = scaled<Real>(Pack<Real, 2>{{x.real, x.imag}}).values;
-  const Real length{sqrt(plain(dot(parts, parts)))};
+  const Real length{sqrt(plain(dot_as<Real>(parts, parts)))};
   return {parts.at[0] / length, parts.at[1] / length};
 }
 

@@ -1,22 +1,27 @@
-"""Elementwise ops, as ElementwiseKernels over items of up to 16 bytes."""
+"""Elementwise ops, as ElementwiseKernels in which a thread takes up to 16 bytes of each array."""
 
-from functools import cache, lru_cache
+import itertools
+import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
-from arrayops._core.dtypes import DType, dtype_of, native_dtype
-from arrayops._core.typing import Array, Shape
+from arrayops._core.dtypes import DType
+from arrayops._core.typing import Array, Axes
 from arrayops._cuda import memory
-from arrayops._cuda.launch import BLOCK_THREADS, OPTIONS, kernel_name, program, template
-from arrayops._cuda.layout import WORD_BYTES, Axis, Operand, describe, merged_axes, pack_width
-
-# By size in bytes, a dtype that CuPy loads with one instruction.
-CARRIERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
-
-# Below this many elements, making views costs more than wide loads save.
-_PACKED_FROM = 1 << 17
+from arrayops._cuda.launch import BLOCK_THREADS, OPTIONS, divide_up, kernel_name, program, template
+from arrayops._cuda.layout import (
+    ON_HOST,
+    WORD_BYTES,
+    Axis,
+    Element,
+    Operand,
+    describe,
+    merged_axes,
+    planner,
+)
 
 
 class Op(NamedTuple):
@@ -24,14 +29,6 @@ class Op(NamedTuple):
 
     file: str
     name: str
-
-
-class Piece(NamedTuple):
-    """One launch: the width of its packs, and how it sees each operand."""
-
-    widths: tuple[int, ...]
-    shape: Shape
-    views: tuple[tuple[Any, int, Shape], ...]  # dtype, offset and strides
 
 
 COPY = Op("elementwise.cuh", "Copy")
@@ -44,13 +41,14 @@ def elementwise(
     if out is not None:
         read_later = [a for a in (x, other, mask) if not _same_elements(a, out)]
         if memory.can_write(out, dtype, read_later):
-            _run(op, out, (x, other), mask, keep=True)
+            _fill(op, out, (x, other), mask, keep=True)
             return out
-    if x.flags.c_contiguous:
-        result = memory.empty(x.shape, dtype)
-    else:
-        result = cupy.empty_like(x, native_dtype(cupy, dtype))
-    _run(op, result, (x, other), mask, keep=False)
+    result = memory.empty_like(x, dtype)
+    _fill(op, result, (x, other), mask, keep=False)
+    if out is None:
+        return result
+    if mask is not None and cupy.may_share_memory(mask, out):
+        mask = mask.copy()
     return deliver(result, out, mask)
 
 
@@ -59,7 +57,7 @@ def deliver(result: Array, out: Array | None, mask: Array | None = None) -> Arra
     if out is None or out is result:
         return result
     staged = memory.aligned(out)
-    _run(COPY, staged, (result,), mask, keep=True)
+    _fill(COPY, staged, (result,), mask, keep=True)
     if staged is not out:
         memory.as_bytes(out)[...] = memory.as_bytes(staged)
     return out
@@ -74,83 +72,110 @@ def _same_elements(x: Array | None, out: Array) -> bool:
     )
 
 
-def _run(op: Op, out: Array, inputs: tuple[Array, ...], mask: Array | None, keep: bool) -> None:
-    arrays = (*inputs, out) if mask is None else (*inputs, mask, out)
-    masking = None if mask is None else keep
-    dtypes = tuple([dtype_of(a) for a in arrays])
-    scalar = inputs[-1][()] if isinstance(inputs[-1], np.ndarray) else None
-    if scalar is not None:
-        arrays = arrays[:1] + arrays[2:]
-    if out.size < _PACKED_FROM:
-        launches: Any = [((1,) * len(arrays), arrays)]
+def _fill(op: Op, out: Array, inputs: tuple[Array, ...], mask: Array | None, keep: bool) -> None:
+    if mask is not None:
+        op = op._replace(name=template("KeepUnless" if keep else "ZeroUnless", op.name))
+        inputs = (mask, out, *inputs) if keep else (mask, *inputs)
+    kernel, packs, scalars, order, as_they_are = plan(op, describe(out), *map(describe, inputs))
+    if packs == 0:
+        return
+    arrays = (*inputs, out)
+    if not as_they_are:
+        arrays = tuple(_as_argument(a, out, order) for a in arrays)
+    if order is None:
+        kernel(*scalars, *arrays, size=packs, block_size=BLOCK_THREADS)
     else:
-        launches = [
-            (piece.widths, _views(piece, arrays)) for piece in plan(tuple(map(describe, arrays)))
-        ]
-    for widths, items in launches:
-        if scalar is not None:
-            widths, items = (widths[0], 1, *widths[1:]), (items[0], scalar, *items[1:])
-        kernel(op, dtypes, widths, scalar is not None, masking)(*items, block_size=BLOCK_THREADS)
+        kernel(*arrays, block_size=BLOCK_THREADS)
 
 
-def _views(piece: Piece, arrays: tuple[Array, ...]) -> list[Array]:
-    return [
-        cupy.ndarray(piece.shape, carrier, a.data + offset, strides)
-        for a, (carrier, offset, strides) in zip(arrays, piece.views, strict=True)
-    ]
+def _as_argument(x: Array, out: Array, order: Axes | None) -> Any:
+    if type(x) is np.ndarray:
+        return x[()]
+    if order is None:
+        return x if x.ndim else x.reshape(1)  # the element of a raw 0-d array has no address
+    return (x if x.shape == out.shape else cupy.broadcast_to(x, out.shape)).transpose(order)
 
 
-@lru_cache(maxsize=1024)
-def plan(operands: tuple[Operand, ...]) -> list[Piece]:
-    """The launches that cover the last operand, which is the output."""
-    inner, *outer = merged_axes(operands[-1][1], operands)
-    # A single axis of any length can have wide packs, if a second launch takes what is left over.
-    bulk = inner if outer else Axis(inner.size - inner.size % WORD_BYTES, inner.strides)
-    pieces = [_piece(operands, bulk, outer, 0, pack_width(bulk, outer, operands))]
-    if bulk.size < inner.size:
-        pieces.append(
-            _piece(operands, Axis(inner.size - bulk.size, inner.strides), [], bulk.size, 1)
-        )
-    return pieces
+class Plan(NamedTuple):
+    kernel: Any
+    packs: int
+    scalars: tuple[int, ...]  # `repeat` and `count` of each input that has them
+    order: Axes | None  # if CuPy does the indexing: the axes in the output's memory order
+    as_they_are: bool  # whether the arrays need no `_as_argument`
 
 
-def _piece(
-    operands: tuple[Operand, ...], inner: Axis, outer: list[Axis], start: int, width: int
-) -> Piece:
-    axes = [*reversed(outer), inner.in_packs(width)]
-    widths = tuple(width if stride else 1 for stride in inner.strides)
-    views = tuple(
-        (
-            CARRIERS[element.itemsize * widths[index]],
-            start * inner.strides[index],
-            tuple(axis.strides[index] for axis in axes),
-        )
-        for index, (element, *_) in enumerate(operands)
-    )
-    return Piece(widths, tuple(axis.size for axis in axes), views)
+class _Form(NamedTuple):
+    """How a kernel takes an operand: `access` as in elementwise.cuh."""
+
+    element: Element
+    access: str
+    by_value: bool
+
+
+@planner
+def plan(op: Op, *operands: Operand) -> Plan:
+    """The launch for an output and its inputs."""
+    _, shape, strides, _ = operands[0]
+    size = math.prod(shape)
+    axes = merged_axes(shape, operands)
+    found = (_pattern(axes, index, one[0].itemsize) for index, one in enumerate(operands))
+    patterns = [pattern for pattern in found if pattern is not None]
+    if len(patterns) < len(operands):
+        singles = tuple(_Form(one[0], "SINGLE", one[3] == ON_HOST) for one in operands)
+        order = tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
+        return Plan(kernel(op, singles, 1, is_flat=False), size, (), order, False)
+
+    pairs = list(zip(operands, patterns, strict=True))
+    whole = [one[0].itemsize for one, (access, _) in pairs if access == "PACKED"]
+    width = WORD_BYTES // max(whole, default=WORD_BYTES)
+    forms = []
+    for (element, _, _, address), (access, _) in pairs:
+        is_shifted = access == "PACKED" and address % (width * element.itemsize)
+        forms.append(_Form(element, "SHIFTED" if is_shifted else access, address == ON_HOST))
+    scalars = tuple(scalar for _, extents in patterns for scalar in extents)
+    made = kernel(op, tuple(forms), width, is_flat=True)
+    return Plan(made, divide_up(size, width), scalars, None, all(one[1] for one in operands))
+
+
+def _pattern(axes: list[Axis], index: int, itemsize: int) -> tuple[str, tuple[int, ...]] | None:
+    """The Access that fits operand `index`, with its `repeat` and `count`. None if it has gaps."""
+    # Innermost first: "d" for a stretch of axes along which it is dense, "r" where it repeats.
+    kinds, sizes, elements = "", [], 1
+    for repeats, stretch in itertools.groupby(axes, key=lambda axis: not axis.strides[index]):
+        kinds += "r" if repeats else "d"
+        sizes.append(1)
+        for size, strides in stretch:
+            if not repeats and strides[index] != elements * itemsize:
+                return None
+            sizes[-1] *= size
+            elements *= 1 if repeats else size
+    if kinds in ("rd", "rdr"):
+        return "REPEATED", (sizes[0], sizes[1])
+    if kinds in ("dr", "drd"):
+        return "TILED", (sizes[1], sizes[0])
+    return {"": ("SINGLE", ()), "r": ("SINGLE", ()), "d": ("PACKED", ())}.get(kinds)
 
 
 @cache
-def kernel(
-    op: Op, dtypes: tuple[DType, ...], widths: tuple[int, ...], has_scalar: bool, keep: bool | None
-) -> Any:
-    """The kernel for operands in the order inputs, mask, output. `keep` is None with no mask."""
-    inputs = [template("Input", 0, *operand) for operand in zip(dtypes[:-1], widths, strict=False)]
-    names = [f"input{index}" for index in range(len(inputs))]
-    # One-letter types are CuPy's placeholders, which it fills in from arrays but not from scalars.
-    types = ["X", dtypes[1].name if has_scalar else "Y", "Z"]
-    parameters = ", ".join(f"{type_} {name}" for type_, name in zip(types, names, strict=False))
-    if keep is None:
-        call = f"run(result, {', '.join(names)})"
-    else:
-        mask = f"arrayops::{inputs.pop()}"
-        call = f"{template('run_masked', mask, keep)}(result, {', '.join(names[-1:] + names[:-1])})"
-    instantiation = template("Elementwise", op.name, dtypes[-1], widths[-1], *inputs)
+def kernel(op: Op, forms: tuple[_Form, ...], width: int, *, is_flat: bool) -> Any:
+    """If flat, it finds its own way in raw arrays. Otherwise CuPy hands it one element of each."""
+    scalars, arrays, arguments = [], [], []
+    for index, (element, access, by_value) in enumerate(forms):
+        name, is_raw = f"operand{index}", is_flat and not by_value
+        # One-letter types are CuPy's placeholders, which it fills in from arrays alone.
+        arrays.append(f"{'raw ' * is_raw}{element.name if by_value else 'STUVW'[index]} {name}")
+        extents = [f"repeat{index}", f"count{index}"] if access in ("REPEATED", "TILED") else []
+        scalars += [f"uint64 {extent}" for extent in extents]
+        arguments.append("{" + ", ".join([f"&{name}{'[0]' * is_raw}", *extents]) + "}")
+    flats = (template("Flat", element, access) for element, access, _ in forms)
+    instantiation = template("Elementwise", op.name, width, *flats)
     return cupy.ElementwiseKernel(
-        parameters,
-        "R result",
-        f"arrayops::Kernel::{call}",
+        ", ".join(scalars + arrays[1:]),
+        arrays[0],
+        f"arrayops::Kernel::run({'i, operand0.size()' if is_flat else '0, 1'}, "
+        f"{', '.join(arguments)})",
         kernel_name(instantiation),
+        reduce_dims=not is_flat,
         preamble=program(op.file, f"using Kernel = {instantiation};"),
         options=OPTIONS,
     )

@@ -1,20 +1,7 @@
-#include "packs.cuh"
-
-constexpr int64 NO_ROW = -1;
-
-struct Table {
-  int64 rows, padding;
-
-  // An id outside the table has no row, and sets `flag` unless that is null.
-  template <class Id>
-  DEVICE int64 row_of(Id id, char* flag) const {
-    if (uint64(id) < uint64(rows)) return int64(id) == padding ? NO_ROW : int64(id);
-    if (flag) *flag = 1;
-    return NO_ROW;
-  }
-};
+#include "ids.cuh"
 
 // Copies rows as words of BYTES bytes. threadIdx.x runs along a row, and threadIdx.y over ids.
+// With rows of no words, it only checks the ids.
 template <class Id, int BYTES, int UNROLL>
 struct Gather {
   using Item = Pack<uint8, BYTES>;
@@ -26,11 +13,14 @@ struct Gather {
     int64 row_stride, word_stride;
   };
 
-  static DEVICE void run(const Layout& layout, char* out, const char* table, const char* ids, char* flag) {
+  static DEVICE void run(const Layout& layout, char* out, const char* table, const char* ids,
+                         char* flag) {
     const uint32 strip = blockIdx.x / uint32(layout.groups);
     const uint32 group = blockIdx.x - strip * uint32(layout.groups);
     const int64 word = int64(strip) * blockDim.x + threadIdx.x;
-    const auto position = [&](int k) { return (int64(group) * UNROLL + k) * blockDim.y + threadIdx.y; };
+    const auto position = [&](int k) {
+      return (int64(group) * UNROLL + k) * blockDim.y + threadIdx.y;
+    };
     const auto wanted = generate<UNROLL>(
         [&](int k) { return load<Id>(ids + position(k) * sizeof(Id), position(k) < layout.ids); });
     const auto items = generate<UNROLL>([&](int k) {
@@ -42,25 +32,8 @@ struct Gather {
 #pragma unroll
     for (int k = 0; k < UNROLL; ++k) {
       if (position(k) < layout.ids && word < layout.words) {
-        // A streaming store, which leaves the cache to the table.
-        __stcs(reinterpret_cast<Word<Item>*>(out) + position(k) * layout.words + word, items.at[k]);
+        store_once(out + (position(k) * layout.words + word) * BYTES, items.at[k]);
       }
     }
-  }
-};
-
-// The key of an id is its row, or the number of rows if it has none.
-template <class Id, class Key>
-struct MakeKeys {
-  struct Layout {
-    Table table;
-    int64 ids;
-  };
-
-  static DEVICE void run(const Layout& layout, char* keys, const char* ids, char* flag) {
-    const int64 position = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (position >= layout.ids) return;
-    const int64 row = layout.table.row_of(load<Id>(ids + position * sizeof(Id)), flag);
-    store(keys + position * sizeof(Key), Key(row == NO_ROW ? layout.table.rows : row));
   }
 };

@@ -1,7 +1,6 @@
 """Embedding lookup and its gradient on CuPy."""
 
 import math
-from functools import lru_cache
 
 import cupy
 
@@ -14,22 +13,25 @@ from arrayops._cuda.ids import DeviceIds
 from arrayops._cuda.launch import (
     BLOCK_THREADS,
     Launch,
+    Step,
     divide_up,
-    plan_launch,
     power_of_two_above,
+    prepare,
     row_block,
     template,
 )
-from arrayops._cuda.layout import WORD_BYTES, Operand, describe
-from arrayops._cuda.memory import empty, entry_point, on_device, target
-from arrayops._cuda.segments import key_dtype, segment_sum
+from arrayops._cuda.layout import WORD_BYTES, Operand, describe, planner
+from arrayops._cuda.memory import aligned, entry_point, on_device, target
+from arrayops._cuda.segments import segment_sum
 
-_UNROLL = 2
+_UNROLL = {16: 2, 8: 4, 4: 8, 2: 8, 1: 8}  # rows to a thread, by the bytes of a word
 # A strip of the table this large stays in the L2 cache of current cards.
 _CACHED_BYTES = 14 << 20
 _NARROWEST_STRIP_BYTES = 256
-# From this size of result, checking ids in a kernel of their own beats waiting for the gather.
-_CHECK_FIRST_BYTES = 1 << 24
+# Waiting for a long gather leaves the GPU idle afterwards, which costs more than reading the ids
+# once more to check them first, unless they are very many.
+_LONG_GATHER_BYTES = 1 << 24
+_MANY_IDS_BYTES = 1 << 26
 
 
 @entry_point
@@ -40,19 +42,22 @@ def embedding(
     count = ids.array.size
     result = target(out, shape, dtype, table, ids.array, contiguous=True)
     if count:
-        if ids.flag_address and (result is out or result.nbytes >= _CHECK_FIRST_BYTES):
-            _make_keys(ids, lookup, wait=result is out)
         address = result.data.ptr % WORD_BYTES
-        gather = plan_gather(describe(table), address, dtype_of(ids.array), count, lookup.padding)
+        check, gather = plan(describe(table), address, dtype_of(ids.array), count, ids.padding)
+        is_worth_it = result.nbytes >= _LONG_GATHER_BYTES and ids.array.nbytes < _MANY_IDS_BYTES
+        if ids.flag_address and (is_worth_it or result is out):  # a bad id must not spoil out
+            check(None, None, ids.array, ids.flag_address)
+            ids.mark_checked(wait=result is out)
         gather(result, table, ids.array, ids.flag_address)
         ids.raise_if_bad()
     return deliver(result, out)
 
 
-@lru_cache(maxsize=1024)
-def plan_gather(
+@planner
+def plan(
     table: Operand, out_address: int, id_dtype: DType, count: int, padding: int
-) -> Launch:
+) -> list[Launch]:
+    """The launch that only checks the ids, and the gather."""
     element, (rows, length), (row_stride, word_stride), address = table
     word = element.itemsize
     if word_stride == word:
@@ -62,16 +67,16 @@ def plan_gather(
     strip_bytes = _CACHED_BYTES // max(rows, 1)
     in_strips = count > 2 * rows and strip_bytes >= _NARROWEST_STRIP_BYTES
     most = min(power_of_two_above(strip_bytes // word + 1) // 2, BLOCK_THREADS)
-    block, strips = row_block(words, most if in_strips else BLOCK_THREADS)
-    groups = divide_up(count, block[1] * _UNROLL)
-    return plan_launch(
-        "embedding.cu",
-        template("Gather", id_dtype, word, _UNROLL),
-        pointers=4,
-        blocks=strips * groups,
-        block=block,
-        layout=(rows, padding, count, words, groups, row_stride, word_stride),
-    )
+
+    def step(words: int, block: tuple[int, int], strips: int) -> Step:
+        groups = divide_up(count, block[1] * _UNROLL[word])
+        layout = (rows, padding, count, words, groups, row_stride, word_stride)
+        return Step(
+            template("Gather", id_dtype, word, _UNROLL[word]), 4, strips * groups, block, layout
+        )
+
+    gather = step(words, *row_block(words, most if in_strips else BLOCK_THREADS))
+    return prepare("embedding.cu", [step(0, *row_block(0)), gather])
 
 
 def embedding_grad(
@@ -88,35 +93,11 @@ def _embedding_grad(
     ids = DeviceIds(call, lookup)
     count, length = ids.array.size, dout_shape[-1]
     result = target(out, (lookup.rows, length), dtype, dout, contiguous=True)
-    if not count:
-        result.data.memset_async(0, result.nbytes)
-        return deliver(result, out)
-    keys = _make_keys(ids, lookup, wait=result is out)
-    if result.size:
-        values = dout if dout.shape == dout_shape else cupy.broadcast_to(dout, dout_shape)
-        segment_sum(result, values.reshape(count, length), keys)
-    ids.raise_if_bad()
-    return deliver(result, out)
-
-
-def _make_keys(ids: DeviceIds, lookup: Lookup, *, wait: bool) -> Array:
-    """This also checks the ids: at once with `wait`, which keeps a bad one from spoiling `out`."""
-    count, key = ids.array.size, key_dtype(lookup.rows)
-    keys = empty((count,), key)
-    launch = plan_keys(dtype_of(ids.array), key, count, lookup.rows, lookup.padding)
-    launch(keys, ids.array, ids.flag_address)
-    ids.mark_checked()
-    if wait:
+    if count:
+        if dout.shape != (count, length):
+            dout = cupy.broadcast_to(aligned(dout), dout_shape).reshape(count, length)
+        segment_sum(result, dout, ids, check_first=result is out)
         ids.raise_if_bad()
-    return keys
-
-
-@lru_cache(maxsize=1024)
-def plan_keys(id_dtype: DType, key: DType, count: int, rows: int, padding: int) -> Launch:
-    return plan_launch(
-        "embedding.cu",
-        template("MakeKeys", id_dtype, key),
-        pointers=3,
-        blocks=divide_up(count, BLOCK_THREADS),
-        layout=(rows, padding, count),
-    )
+    else:
+        result.data.memset_async(0, result.nbytes)
+    return deliver(result, out)

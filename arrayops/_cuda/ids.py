@@ -34,10 +34,11 @@ def _flag() -> _Flag:
 class DeviceIds:
     """Contiguous ids on the GPU, and the flag that a kernel sets if it meets a bad one."""
 
-    __slots__ = ("_call", "_flag", "_lookup", "_wait_for", "array", "flag_address")
+    __slots__ = ("_call", "_flag", "_lookup", "_wait_for", "array", "flag_address", "padding")
 
     def __init__(self, call: Call, lookup: Lookup) -> None:
         self._call, self._lookup = call, lookup
+        self.padding = lookup.padding
         self.flag_address = 0  # null: nothing to check
         self._wait_for: Any = None  # a stream or an event
         if lookup.xp is NUMPY:
@@ -57,11 +58,13 @@ class DeviceIds:
         self._flag.byte[0] = 0
         self.flag_address = self._flag.address
 
-    def mark_checked(self) -> None:
+    def mark_checked(self, *, wait: bool) -> None:
         """The kernels queued so far check every id, so later ones needn't be waited for."""
-        if self.flag_address:
+        if wait:
+            self.raise_if_bad()
+        elif self.flag_address:
             self._wait_for = self._wait_for.record()
-            self.flag_address = 0
+        self.flag_address = 0
 
     def raise_if_bad(self) -> None:
         """Wait until the ids are checked, and raise if one is bad."""

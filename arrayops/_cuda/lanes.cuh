@@ -13,10 +13,16 @@ DEVICE T add_within_warp(T value, int lanes) {
   return value;
 }
 
+// LANES is blockDim.x, or 0 if that isn't known until the launch.
+template <int LANES>
+DEVICE int x_lanes() {
+  return LANES ? LANES : blockDim.x;
+}
+
 // The lanes are threadIdx.x, and the block is made of whole warps. Every lane gets the total.
-template <class T>
+template <int LANES, class T>
 DEVICE T add_across_x(T value) {
-  const int lanes = blockDim.x;
+  const int lanes = x_lanes<LANES>();
   value = add_within_warp(value, min(lanes, 32));
   if (lanes <= 32) return value;
   __shared__ T of_warp[BLOCK_THREADS / 32];
@@ -29,9 +35,15 @@ DEVICE T add_across_x(T value) {
   return add_within_warp(value, warps);
 }
 
+// Whether any thread that takes part in the same add_across_x says so. Others may be asked too.
+template <int LANES>
+DEVICE bool any_across_x(bool says_so) {
+  return x_lanes<LANES>() <= 32 ? __any_sync(~0u, says_so) : __syncthreads_or(says_so);
+}
+
 // The lanes are threadIdx.y. Lane 0 gets the totals.
 template <class T, int N>
-DEVICE void add_across_y(Pack<T, N>& values) {
+DEVICE Pack<T, N> add_across_y(Pack<T, N> values) {
   __shared__ T handed_down[N][BLOCK_THREADS];
   const int thread = threadIdx.y * blockDim.x + threadIdx.x;
   for (int half = blockDim.y / 2; half > 0; half /= 2) {
@@ -47,4 +59,5 @@ DEVICE void add_across_y(Pack<T, N>& values) {
       }
     }
   }
+  return values;
 }

@@ -1,9 +1,10 @@
 """From a CUDA template and a launch shape to something that can be called."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
+from threading import Thread
 from typing import Any, NamedTuple
 
 import cupy
@@ -48,19 +49,16 @@ def kernel_name(instantiation: str) -> str:
     return "_".join(["arrayops", *re.findall(r"\b([A-Z]\w+)<", instantiation)[:2]])
 
 
-@cache
-def raw_kernel(file: str, instantiation: str, pointers: int, layout_size: int) -> Any:
-    """The kernel for a struct that has a `Layout` of int64 and `run(layout, pointers...)`."""
-    name = kernel_name(instantiation)
-    names = [f"p{index}" for index in range(pointers)]
-    entry = (
-        f"using Kernel = {instantiation};\n"
-        f"static_assert(sizeof(Kernel::Layout) == {8 * layout_size});\n"
-        f'extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)\n'
-        f"{name}(const Kernel::Layout layout, char* {', char* '.join(names)}) {{\n"
-        f"  Kernel::run(layout, {', '.join(names)});\n}}"
-    )
-    return cupy.RawKernel(program(file, entry), name, options=OPTIONS)
+class Step(NamedTuple):
+    """One launch of a struct that has a `Layout` of int64 and `run(layout, pointers...)`."""
+
+    instantiation: str
+    pointers: int
+    blocks: int
+    block: tuple[int, int]
+    layout: tuple[int, ...]
+    scratch_bytes: int = 0  # that it writes for the next step, in place of the result
+    resident_blocks: int = 0  # to share a multiprocessor's registers; 0 leaves it to the compiler
 
 
 class Launch(NamedTuple):
@@ -70,24 +68,74 @@ class Launch(NamedTuple):
     grid: tuple[int]
     block: tuple[int, int]
     layout: Any
+    scratch_bytes: int
 
     def __call__(self, *arrays: Any) -> None:
         self.kernel(self.grid, self.block, (self.layout, *arrays))
 
 
-def plan_launch(
+def prepare(
     file: str,
-    instantiation: str,
-    *,
-    pointers: int,
-    blocks: int,
-    block: tuple[int, int] = (BLOCK_THREADS, 1),
-    layout: Iterable[int],
-) -> Launch:
-    values = np.array(list(layout), dtype=np.int64)
-    # CuPy passes a host array of one element by value.
-    struct = values.view([("values", np.int64, values.shape)])
-    return Launch(raw_kernel(file, instantiation, pointers, values.size), (blocks,), block, struct)
+    steps: Sequence[Step],
+    ahead: Sequence[Step] = (),
+    meanwhile: Callable[[], None] = lambda: None,
+) -> list[Launch]:
+    """The launches for `steps`, compiled.
+
+    So that a new batch size never waits for the compiler, the steps `ahead` that it would need
+    are compiled too, as is whatever `meanwhile` runs.
+    """
+    kernels = [
+        _kernel(file, step.instantiation, step.pointers, len(step.layout), step.resident_blocks)
+        for step in (*steps, *ahead)
+    ]
+    compile_together(set(kernels), meanwhile)
+    return [
+        Launch(kernel, (step.blocks,), step.block, _by_value(step.layout), step.scratch_bytes)
+        for kernel, step in zip(kernels, steps, strict=False)
+    ]
+
+
+_compiled: set[Any] = set()
+
+
+def compile_together(kernels: set[Any], meanwhile: Callable[[], None]) -> None:
+    device = cupy.cuda.runtime.getDevice()
+
+    def compile_one(kernel: Any) -> None:
+        cupy.cuda.runtime.setDevice(device)  # each thread has its own current device
+        kernel.compile()
+        _compiled.add(kernel)
+
+    # Not an executor, which refuses work once the main thread has ended. If a kernel fails to
+    # compile, its launch tries again and raises the error.
+    threads = [Thread(target=compile_one, args=(kernel,)) for kernel in kernels - _compiled]
+    for thread in threads:
+        thread.start()
+    meanwhile()
+    for thread in threads:
+        thread.join()
+
+
+@cache
+def _kernel(file: str, instantiation: str, pointers: int, layout_size: int, resident: int) -> Any:
+    name = kernel_name(instantiation)
+    arguments = [f"p{pointer}" for pointer in range(pointers)]
+    parameters = ", ".join(f"char* {argument}" for argument in arguments)
+    bounds = f"BLOCK_THREADS, {resident}" if resident else "BLOCK_THREADS"
+    entry = (
+        f"using Kernel = {instantiation};\n"
+        f"static_assert(sizeof(Kernel::Layout) == {8 * layout_size});\n"
+        f'extern "C" __global__ void __launch_bounds__({bounds})\n'
+        f"{name}(const Kernel::Layout layout, {parameters}) {{\n"
+        f"  Kernel::run(layout, {', '.join(arguments)});\n}}"
+    )
+    return cupy.RawKernel(program(file, entry), name, options=OPTIONS)
+
+
+def _by_value(layout: tuple[int, ...]) -> Any:
+    """A struct argument. CuPy would wrap a host array like this at every launch, at 3 µs a time."""
+    return cupy.cuda.function.CNumpyArray(np.array(layout, np.int64).view(f"V{8 * len(layout)}"))
 
 
 def divide_up(total: int, each: int) -> int:
@@ -106,3 +154,10 @@ def row_block(items: int, most: int = BLOCK_THREADS) -> tuple[tuple[int, int], i
     if tiles > 1:
         threads = divide_up(threads, 8) * 8  # so that no two blocks share a sector of memory
     return (threads, BLOCK_THREADS // threads), max(divide_up(items, threads), 1)
+
+
+def share_out(loads: int, most_each: int) -> tuple[int, int]:
+    """The fewest lanes that can make a row's loads, and how many each then makes at a time."""
+    lanes = min(power_of_two_above(divide_up(loads, most_each)), BLOCK_THREADS)
+    batches = max(divide_up(loads, lanes * most_each), 1)
+    return lanes, max(divide_up(loads, lanes * batches), 1)

@@ -1,14 +1,20 @@
 """How operands lie in memory: the fewest axes that describe them, and the widest safe loads."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
 
 from arrayops._core.dtypes import DType, recognise
 from arrayops._core.typing import Array, Shape
-from arrayops._cuda.launch import template
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 WORD_BYTES = 16
+ON_HOST = -1  # the address of a scalar that is passed by value
 
 
 class Struct(NamedTuple):
@@ -26,13 +32,40 @@ Operand: TypeAlias = tuple[Element, Shape, Shape, int]
 
 
 def describe(x: Array) -> Operand:
-    return recognise(x.dtype), x.shape, x.strides, x.data.ptr % WORD_BYTES  # type: ignore[return-value]
+    address = ON_HOST if type(x) is np.ndarray else x.data.ptr % WORD_BYTES
+    return recognise(x.dtype), x.shape, x.strides, address  # type: ignore[return-value]
+
+
+class Misaligned(Exception):
+    """An operand's elements straddle the addresses that a GPU can load them from."""
+
+
+def planner(function: Callable[P, R]) -> Callable[P, R]:
+    """Cache a function of operands. They are checked here, where a repeated call pays nothing."""
+
+    @functools.wraps(function)
+    def checked(*args: Any) -> R:
+        for argument in args:
+            match argument:
+                case (DType(itemsize=itemsize), _, strides, address):
+                    if address != ON_HOST and math.gcd(address, *strides) % itemsize:
+                        raise Misaligned
+        return function(*args)  # type: ignore[call-arg]
+
+    return functools.lru_cache(maxsize=4096)(checked)  # type: ignore[return-value]
 
 
 def dense(element: Element, shape: Shape) -> Operand:
     """A newly allocated, C-ordered array."""
     strides = tuple(element.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return element, shape, strides, 0
+
+
+def reshaped(operand: Operand, shape: Shape) -> Operand:
+    """The operand with axes of length 1 put in or taken out, to give `shape`."""
+    element, own_shape, strides, address = operand
+    own = (stride for size, stride in zip(own_shape, strides, strict=True) if size != 1)
+    return element, shape, tuple(0 if size == 1 else next(own) for size in shape), address
 
 
 class Axis(NamedTuple):
@@ -78,11 +111,3 @@ def pack_width(
             width, 1 if alignment % element.itemsize else alignment // element.itemsize
         )
     return width
-
-
-def input_types(inner: Axis, operands: Sequence[Operand], width: int) -> list[str]:
-    """The C++ `Input` of each operand, for a kernel that works on `width` elements at once."""
-    return [
-        template("Input", index, element, width if inner.strides[index] else 1)
-        for index, (element, *_) in enumerate(operands)
-    ]

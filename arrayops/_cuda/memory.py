@@ -3,29 +3,31 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import cupy
 import numpy as np
 
 from arrayops._core.dtypes import DType, dtype_of, native_dtype
 from arrayops._core.typing import Array, Shape
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from arrayops._cuda.layout import Misaligned, P, R
 
 _current_device = cupy.cuda.runtime.getDevice
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
-    """Run on the device of the first argument, with every positional array aligned."""
+    """Run on the device of the first argument, on aligned copies of arrays that need it."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> R:
         if args[0].data.device_id != _current_device():
             with args[0].device:
                 return wrapper(*args, **kwargs)
-        return function(*[aligned(a) if isinstance(a, cupy.ndarray) else a for a in args], **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except Misaligned:  # raised while planning, before anything is launched
+            copies = (aligned(a) if isinstance(a, cupy.ndarray) else a for a in args)
+            return function(*copies, **kwargs)
 
     return wrapper
 
@@ -34,9 +36,16 @@ def empty(shape: Shape, dtype: DType) -> Array:
     return cupy.ndarray(shape, native_dtype(cupy, dtype))
 
 
+def empty_like(x: Array, dtype: DType) -> Array:
+    """Its axes lie in memory as those of `x` do, so that a kernel can walk both together."""
+    if x.flags.c_contiguous or 0 in x.strides:
+        return cupy.ndarray(x.shape, native_dtype(cupy, dtype))
+    return cupy.empty_like(x, native_dtype(cupy, dtype))
+
+
 def scratch(size: int) -> Any:
     """`size` bytes from CuPy's pool, which keeps them to the current stream."""
-    return cupy.ndarray(size, np.uint8)
+    return cupy.cuda.alloc(size)
 
 
 def on_device(x: Array) -> Array:

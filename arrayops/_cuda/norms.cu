@@ -1,35 +1,36 @@
 #include "elementwise.cuh"
 #include "reduce.cuh"
-#include "scaling.cuh"
 
-// With Out = Squares<Real>, the result is left as a partial one.
 template <class Real, class Out>
 struct SquaredNorm {
   using State = Squares<Real>;
   using Result = Out;
 
-  template <class T, int N>
-  static DEVICE State fold(const Pack<T, N>& x) {
+  template <bool CAREFUL, class T, int N>
+  static DEVICE auto fold(const Pack<T, N>& x) {
     if constexpr (is_complex<T>) {
-      return fold(bit_cast<Pack<decltype(T::real), 2 * N>>(x));
-    } else {
+      return fold<CAREFUL>(bit_cast<Pack<decltype(T::real), 2 * N>>(x));
+    } else if constexpr (CAREFUL) {
       return State::of(scaled<Real>(x));
+    } else {
+      return QuickSquares<Real>::of(x);
     }
   }
 
   // The map step of the ReductionKernel: two 16-byte items that carry elements of type T.
   template <class T, class Item>
   static DEVICE State fold_items(const Item& first, const Item& second) {
-    return fold(bit_cast<Pack<T, 32 / sizeof(T)>>(Pack<Item, 2>{{first, second}}));
+    const auto x = bit_cast<Pack<T, 32 / sizeof(T)>>(Pack<Item, 2>{{first, second}});
+    if constexpr (can_be_unsafe<T>) {
+      return fold<true>(x);
+    } else {
+      return {fold<false>(x).total, BIAS<Real>};
+    }
   }
 
   static DEVICE Result finish(State squares) {
-    if constexpr (same<Result, State>) {
-      return squares;
-    } else {
-      const Real unit = power_of_two<Real>(squares.exponent - BIAS<Real>);
-      return convert<Result>(squares.total * unit * unit);
-    }
+    const Real unit = power_of_two<Real>(squares.exponent - BIAS<Real>);
+    return convert<Result>(squares.total * unit * unit);
   }
 };
 

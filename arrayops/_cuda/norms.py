@@ -1,31 +1,32 @@
 """The squared L2 norm and its gradient on CuPy."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cupy
+import numpy as np
 
-from arrayops._core.dtypes import DType, accumulator, dtype_of, real_part
+from arrayops._core.dtypes import FLOAT32, FLOAT64, DType, accumulator, dtype_of, real_part
 from arrayops._core.typing import Array, Axes, Shape
 from arrayops._cuda import reduce
-from arrayops._cuda.elementwise import CARRIERS, Op, deliver, elementwise
-from arrayops._cuda.launch import OPTIONS, program, template
-from arrayops._cuda.layout import WORD_BYTES, Element, Struct, dense, describe
+from arrayops._cuda.elementwise import Op, deliver, elementwise
+from arrayops._cuda.launch import OPTIONS, Launch, prepare, program, template
+from arrayops._cuda.layout import WORD_BYTES, Operand, Struct, dense, describe, merged_axes, planner
 from arrayops._cuda.memory import entry_point, target
 
 # The 16-byte items that one block of the ReductionKernel reads from each half of the array.
 _BLOCK_ITEMS = 4096
 # With fewer blocks the card isn't full, and the row kernel is quicker to launch.
 _FEWEST_BLOCKS = 256
-
-
-def squares(real: DType) -> Struct:
-    return Struct(template("Squares", real), 2 * real.itemsize)
+# Dtypes that carry 16 bytes of elements, and a State, through CuPy's generated code.
+_ITEM = np.complex128
+_STATE_CARRIERS = {FLOAT32: np.uint64, FLOAT64: np.complex128}
 
 
 @cache
-def norm_op(real: DType, result: Element) -> reduce.Reduction:
-    return reduce.Reduction("norms.cu", template("SquaredNorm", real, result), squares(real))
+def norm_op(real: DType, result: DType) -> reduce.Reduction:
+    squares = Struct(template("Squares", real), 2 * real.itemsize)
+    return reduce.Reduction("norms.cu", template("SquaredNorm", real, result), squares)
 
 
 @cache
@@ -59,33 +60,62 @@ def squared_l2_norm(
     x: Array, mask: Array | None, axes: Axes, shape: Shape, dtype: DType, *, out: Array | None
 ) -> Array:
     result = target(out, shape, dtype, x, mask)
-    blocks = x.nbytes // (2 * _BLOCK_ITEMS * WORD_BYTES)
-    if blocks >= _FEWEST_BLOCKS and len(axes) == x.ndim and mask is None and _is_one_stretch(x):
-        _norm_of_stretch(x, blocks, dtype, result)
+    real = accumulator(dtype)
+    if mask is None and len(axes) == x.ndim and (whole := plan_whole(describe(x), dtype)):
+        blocks, passes = whole
+        if blocks:
+            _norm_in_blocks(x, blocks, passes, real, result)
+        else:
+            reduce.run(passes, result, x)
     else:
-        reduce.reduce_where(norm_op(accumulator(dtype), dtype), result, axes, x, mask)
+        reduce.reduce_where(norm_op(real, dtype), result, axes, x, mask)
     return deliver(result, out)
 
 
-def _is_one_stretch(x: Array) -> bool:
-    return (x.flags.c_contiguous or x.flags.f_contiguous) and not x.data.ptr % WORD_BYTES
+@planner
+def plan_whole(x: Operand, dtype: DType) -> tuple[int, list[Launch]] | None:
+    """For one aligned stretch of memory: the ReductionKernel's blocks, if any, and other passes.
+
+    After blocks, the first pass takes what they leave over and the rest add up the partials.
+    """
+    element, shape, _, address = x
+    axes = merged_axes(shape, [x])
+    if address or len(axes) != 1 or axes[0].strides != (element.itemsize,) or not axes[0].size:
+        return None
+    op, size = norm_op(accumulator(dtype), dtype), axes[0].size
+    blocks, left_over = divmod(size, 2 * _BLOCK_ITEMS * WORD_BYTES // element.itemsize)
+    total = dense(dtype, ())
+    steps, ahead = reduce.steps_and_ahead(op, total, (0,), dense(element, (size,)))
+    meanwhile = partial(_compile_block_kernel, element, accumulator(dtype))
+    if blocks < _FEWEST_BLOCKS:
+        return 0, prepare(op.file, steps, ahead, meanwhile)
+    tail = (
+        reduce.partial_step(op, dense(element, (left_over,)))
+        if left_over
+        else ahead[0]._replace(blocks=0)
+    )
+    finish = reduce.finishing_steps(op, total, dense(op.state, (blocks + tail.blocks,)))
+    return blocks, prepare(op.file, [tail, *finish], ahead, meanwhile)
 
 
-def _norm_of_stretch(x: Array, blocks: int, dtype: DType, result: Array) -> None:
+def _norm_in_blocks(
+    x: Array, blocks: int, passes: list[Launch], real: DType, result: Array
+) -> None:
     """Two stages, because a ReductionKernel gives each of its results a single block."""
-    real = accumulator(dtype)
-    state = squares(real)
-    halves = cupy.ndarray((2, blocks, _BLOCK_ITEMS), CARRIERS[WORD_BYTES], x.data)
-    left_over = x.size - halves.nbytes // x.itemsize
-    partials = cupy.ndarray(blocks + bool(left_over), CARRIERS[state.itemsize])
+    tail, *finish = passes
+    halves = cupy.ndarray((2, blocks, _BLOCK_ITEMS), _ITEM, x.data)
+    partials = cupy.ndarray(blocks + tail.grid[0], _STATE_CARRIERS[real])
+    if tail.grid[0]:
+        tail(partials[blocks:], x.data.ptr + halves.nbytes)
     block_kernel(dtype_of(x), real)(halves[0], halves[1], partials[:blocks], axis=1)
-    if left_over:
-        tail = cupy.ndarray(left_over, x.dtype, x.data + halves.nbytes)
-        passes = reduce.plan(norm_op(real, state), dense(state, ()), (0,), describe(tail))
-        reduce.run(passes, partials[blocks:], tail)
-    op = norm_op(real, dtype).wrapped("Partials")
-    passes = reduce.plan(op, describe(result), (0,), dense(state, partials.shape))
-    reduce.run(passes, result, partials)
+    reduce.run(finish, result, partials)
+
+
+@cache
+def _compile_block_kernel(element: DType, real: DType) -> None:
+    """Only a call compiles a ReductionKernel."""
+    items = cupy.zeros((2, 2), _ITEM)
+    block_kernel(element, real)(items, items, cupy.ndarray(2, _STATE_CARRIERS[real]), axis=1)
 
 
 @entry_point

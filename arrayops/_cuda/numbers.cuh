@@ -50,11 +50,11 @@ DEVICE To bit_cast(const From& from) {
   return to;
 }
 
-#define FLOAT32_OPERATOR(symbol, instruction)                                         \
-  DEVICE float32 operator symbol(float32 a, float32 b) {                              \
-    float32 result;                                                                   \
+#define FLOAT32_OPERATOR(symbol, instruction)                                          \
+  DEVICE float32 operator symbol(float32 a, float32 b) {                               \
+    float32 result;                                                                    \
     asm(instruction " %0, %1, %2;" : "=f"(result.value) : "f"(a.value), "f"(b.value)); \
-    return result;                                                                    \
+    return result;                                                                     \
   }
 FLOAT32_OPERATOR(+, "add.rn.f32")
 FLOAT32_OPERATOR(-, "sub.rn.f32")
@@ -67,6 +67,7 @@ DEVICE float32 multiply_add(float32 a, float32 b, float32 c) {
   return result;
 }
 DEVICE float64 multiply_add(float64 a, float64 b, float64 c) { return fma(a, b, c); }
+DEVICE int32 multiply_add(int32 a, int32 b, int32 c) { return a * b + c; }
 
 DEVICE bool is_zero(float32 a) {
   uint32 zero;
@@ -74,7 +75,9 @@ DEVICE bool is_zero(float32 a) {
   return zero != 0;
 }
 template <class T>
-DEVICE bool is_zero(T a) { return a == 0; }
+DEVICE bool is_zero(T a) {
+  return a == 0;
+}
 
 // The built-in value, for functions to which a flushed subnormal makes no difference.
 DEVICE float plain(float32 a) { return a.value; }

@@ -6,12 +6,28 @@ struct Pack {
   T at[N];
 };
 
-template <int BYTES> struct WordOf;
-template <> struct WordOf<1> { using Type = uint8; };
-template <> struct WordOf<2> { using Type = uint16; };
-template <> struct WordOf<4> { using Type = uint32; };
-template <> struct WordOf<8> { using Type = uint2; };
-template <> struct WordOf<16> { using Type = uint4; };
+template <int BYTES>
+struct WordOf;
+template <>
+struct WordOf<1> {
+  using Type = uint8;
+};
+template <>
+struct WordOf<2> {
+  using Type = uint16;
+};
+template <>
+struct WordOf<4> {
+  using Type = uint32;
+};
+template <>
+struct WordOf<8> {
+  using Type = uint2;
+};
+template <>
+struct WordOf<16> {
+  using Type = uint4;
+};
 
 // The widest word that a T divides into. Its address must be a multiple of that.
 template <class T>
@@ -33,6 +49,26 @@ DEVICE void store(char* address, const T& value) {
   *reinterpret_cast<Words<T>*>(address) = bit_cast<Words<T>>(value);
 }
 
+// For data that won't be needed again soon, and so should leave the cache to data that will.
+template <class T>
+DEVICE T load_once(const char* address, bool present) {
+  Words<T> words{};
+#pragma unroll
+  for (int k = 0; k < sizeof(T) / sizeof(Word<T>); ++k) {
+    if (present) words.at[k] = __ldcs(reinterpret_cast<const Word<T>*>(address) + k);
+  }
+  return bit_cast<T>(words);
+}
+
+template <class T>
+DEVICE void store_once(char* address, const T& value) {
+  const auto words = bit_cast<Words<T>>(value);
+#pragma unroll
+  for (int k = 0; k < sizeof(T) / sizeof(Word<T>); ++k) {
+    __stcs(reinterpret_cast<Word<T>*>(address) + k, words.at[k]);
+  }
+}
+
 // The pack of f(0), ..., f(N - 1).
 template <int N, class F>
 DEVICE auto generate(F f) {
@@ -42,53 +78,65 @@ DEVICE auto generate(F f) {
   return pack;
 }
 
+template <class T, int N>
+DEVICE Pack<T, N> operator+(const Pack<T, N>& a, const Pack<T, N>& b) {
+  return generate<N>([&](int k) -> T { return a.at[k] + b.at[k]; });
+}
+
 template <class To, class From, int N>
 DEVICE Pack<To, N> convert_each(const Pack<From, N>& pack) {
   return generate<N>([&](int k) { return convert<To>(pack.at[k]); });
 }
 
-// Merges pairwise, so that rounding error grows with log N. N is a power of two.
-template <class T, int N, class F>
-DEVICE T fold_pairwise(const Pack<T, N>& pack, F merge) {
+// For floating types. A float64 -0.0 counts as nonzero, as its sign would cost a step to find.
+template <class T, int N>
+DEVICE bool has_nonzero(const Pack<T, N>& pack) {
+  using Piece = typename WordOf<sizeof(pack) % 4 ? sizeof(T) : 4>::Type;
+  const auto pieces = bit_cast<Pack<Piece, sizeof(pack) / sizeof(Piece)>>(pack);
+  uint32 bits = 0;
+#pragma unroll
+  for (const Piece piece : pieces.at) bits |= piece;
+  constexpr uint32 SIGNS = sizeof(T) == 2 ? 0x80008000 : sizeof(T) == 4 ? 0x80000000 : 0;
+  return (bits & ~SIGNS) != 0;
+}
+
+// Pairwise, so that rounding error grows with log N.
+template <class T, int N>
+DEVICE T sum(const Pack<T, N>& pack) {
   if constexpr (N == 1) {
     return pack.at[0];
   } else {
-    static_assert(N % 2 == 0);
-    return fold_pairwise(
-        generate<N / 2>([&](int k) { return merge(pack.at[2 * k], pack.at[2 * k + 1]); }), merge);
+    constexpr int HALF = (N + 1) / 2;
+    return sum(generate<HALF>([&](int k) -> T {
+      return 2 * k + 1 < N ? pack.at[2 * k] + pack.at[(2 * k + 1) % N] : pack.at[2 * k];
+    }));
   }
 }
 
-template <class T, int N>
-DEVICE T sum(const Pack<T, N>& pack) {
-  return fold_pairwise(pack, [](T a, T b) { return T(a + b); });
+// The sum of a few elements as a Total. Bytes add up exactly in int32, which is much quicker.
+template <class Total, class T, int N>
+DEVICE Total sum_as(const Pack<T, N>& pack) {
+  if constexpr (sizeof(T) == 1) {
+    return convert<Total>(sum(convert_each<int32>(pack)));
+  } else {
+    return sum(convert_each<Total>(pack));
+  }
 }
 
-template <class T, int N>
-DEVICE T dot(const Pack<T, N>& a, const Pack<T, N>& b) {
-  constexpr int CHAIN = N < 4 ? N : 4;
-  return sum(generate<N / CHAIN>([&](int chain) {
-    T total = a.at[chain * CHAIN] * b.at[chain * CHAIN];
+template <class Total, class A, class B, int N>
+DEVICE Total dot_as(const Pack<A, N>& a, const Pack<B, N>& b) {
+  if constexpr (sizeof(A) == 1 && sizeof(B) == 1 && !same<Total, int32>) {
+    return convert<Total>(dot_as<int32>(a, b));
+  } else {
+    constexpr int CHAIN = 8;
+    return sum(generate<(N + CHAIN - 1) / CHAIN>([&](int chain) {
+      const int first = chain * CHAIN;
+      Total total = convert<Total>(a.at[first]) * convert<Total>(b.at[first]);
 #pragma unroll
-    for (int k = 1; k < CHAIN; ++k) {
-      total = multiply_add(a.at[chain * CHAIN + k], b.at[chain * CHAIN + k], total);
-    }
-    return total;
-  }));
-}
-
-// Input number INDEX of a kernel. A load brings WIDTH elements: as many as the kernel works on
-// at once, or one that stands for them all because the input is broadcast.
-template <int INDEX, class T, int WIDTH>
-struct Input {
-  static constexpr int index = INDEX, width = WIDTH;
-  using Element = T;
-  using Loaded = Pack<T, WIDTH>;
-};
-
-// The elements that an item of a CuPy-generated kernel carries, whatever type CuPy gave it.
-template <class In, class Item>
-DEVICE typename In::Loaded unpack(const Item& item) {
-  static_assert(sizeof(Item) == sizeof(typename In::Loaded));
-  return load<typename In::Loaded>(reinterpret_cast<const char*>(&item));
+      for (int k = first + 1; k < first + CHAIN; ++k) {
+        if (k < N) total = multiply_add(convert<Total>(a.at[k]), convert<Total>(b.at[k]), total);
+      }
+      return total;
+    }));
+  }
 }

@@ -1,123 +1,278 @@
 // One pass of a reduction over one axis, for rows and for columns. reduce.py plans the passes.
 //
 // An op has:
-//   State      what is added up, with operator+. All-zero bits are its zero.
-//   fold(...)  the State of a batch, given one Pack for each input. Zeros pad a short batch.
+//   State               What is added up, with operator+. All-zero bits are its zero.
+//   fold<CAREFUL>(...)  The State of a batch, given one Pack for each input; zeros pad a short
+//                       batch. Unless CAREFUL it may return a quicker kind of sum instead, which
+//                       has is_safe() and as_careful().
 //   Result, finish(State)
 #include "lanes.cuh"
+#include "scaling.cuh"
 
 template <class Op>
 struct Masked : Op {
-  template <class T, int N>
+  template <bool CAREFUL, class T, int N>
   static DEVICE auto fold(const Pack<T, N>& x, const Pack<bool, N>& keep) {
-    return Op::fold(generate<N>([&](int k) { return keep.at[k] ? x.at[k] : T{}; }));
+    return Op::template fold<CAREFUL>(
+        generate<N>([&](int k) { return keep.at[k] ? x.at[k] : T{}; }));
   }
 };
 
 // The op of every pass after the first, whose input is the partial States of the pass before.
 template <class Op>
 struct Partials : Op {
-  template <int N>
-  static DEVICE auto fold(const Pack<typename Op::State, N>& states) { return sum(states); }
+  template <bool CAREFUL, int N>
+  static DEVICE auto fold(const Pack<typename Op::State, N>& states) {
+    return sum(states);
+  }
 };
 
-// A slot is one position on the kept axes, and its lanes share out the steps of the reduced axis.
-// With ROWS, loads of WIDTH elements and neighbouring threads run along the reduced axis.
-// Otherwise they run along the innermost kept axis, and a slot covers WIDTH results.
-template <class Op, int STATE_BYTES, bool ROWS, int WIDTH, int UNROLL, int RANK, class... Inputs>
+// Input number INDEX. A load brings WIDTH elements, or one that stands for them all because the
+// input is broadcast. If it is SHARED, it is the same for every row.
+template <int INDEX, class T, int WIDTH, bool SHARED>
+struct Input {
+  static constexpr int index = INDEX, width = WIDTH;
+  static constexpr bool shared = SHARED;
+  using Element = T;
+};
+
+enum Direction {
+  COLUMNS,     // loads, and neighbouring threads, run along the innermost kept axis
+  ROWS,        // they run along the reduced axis
+  RAGGED_ROWS  // likewise, and a row may start and end anywhere in an aligned pack
+};
+
+// A slot is one position on the kept axes, or in COLUMNS a pack of them. Its lanes share out the
+// steps of the reduced axis, UNROLL loads to a batch. Each thread works on RESULTS results: the
+// columns of its pack, or rows that are blockDim.y apart. LANES is as in lanes.cuh.
+// With ONE_BATCH, a row is exactly one batch for each lane, which saves counting steps.
+template <class Op, int STATE_BYTES, Direction DIRECTION, int WIDTH, int UNROLL, int RESULTS,
+          int LANES, bool ONE_BATCH, int RANK, class... Inputs>
 struct Reduce {
   using State = typename Op::State;
-  using Result = typename Op::Result;
   static_assert(sizeof(State) == STATE_BYTES);
-  static constexpr int OUT = sizeof...(Inputs), RESULTS = ROWS ? 1 : WIDTH;
+  static constexpr int OUT = sizeof...(Inputs);
+  static constexpr bool BY_ROW = DIRECTION != COLUMNS;
+  static constexpr int STEP = BY_ROW ? WIDTH : 1;  // elements of the reduced axis in one load
 
-  struct Layout {           // strides are in bytes
-    int64 steps;            // along the reduced axis
-    int64 steps_per_part;   // each part of that axis has its own block
-    int64 slots, tiles;     // a tile is the slots of one block
-    int64 is_last;          // whether to write Results, or else partial States
-    int64 part_stride;      // of the output
-    int64 step_stride[OUT];
-    int64 load_stride[OUT];  // from one load of a lane to its next
-    int64 size[RANK];       // of the kept axes, innermost first
+  struct Layout {                  // strides are in bytes, and the output's come last
+    int64 length;                  // of the reduced axis, in elements
+    int64 steps_per_part;          // each part of that axis has its own block
+    int64 slots, tiles;            // a tile is the slots of one block
+    int64 is_last;                 // whether to write Results, or else partial States
+    int64 part_stride;             // of the output
+    int64 element_stride[OUT];     // along the reduced axis
+    int64 load_stride[OUT];        // from one load of a lane to its next
+    int64 result_stride[OUT + 1];  // from one result of a thread to its next
+    int64 size[RANK];              // of the kept axes, innermost first
     int64 stride[RANK][OUT + 1];
   };
 
-  template <class In>
-  using Batch = Pack<typename In::Loaded, UNROLL>;
+  static DEVICE int row_gap() { return LANES ? BLOCK_THREADS / max(LANES, 1) : blockDim.y; }
+
+  // What one thread has to do.
+  struct Work {
+    int lane, lanes;
+    int slots_left;   // from its own to the last, capped
+    int64 start;      // its part's first element
+    int steps;        // in its part
+    int head, edges;  // elements before the first whole pack, and outside all whole packs
+  };
 
   template <class In>
-  static DEVICE Batch<In> load_batch(char*& next, int64 stride, int steps_left, int lanes) {
+  static constexpr int ROWS_OF = BY_ROW && !In::shared ? RESULTS : 1;
+  template <class In>
+  using Loaded = Pack<typename In::Element, In::width>;
+  template <class In>
+  using Batch = Pack<Pack<Loaded<In>, ROWS_OF<In>>, UNROLL>;
+
+  template <class In>
+  static DEVICE Batch<In> load_batch(const Layout& layout, const Work& work, char*& next,
+                                     int steps_left) {
     return generate<UNROLL>([&](int k) {
-      const auto loaded = load<typename In::Loaded>(next, k * lanes < steps_left);
-      next += stride;
-      return loaded;
+      const auto rows = generate<ROWS_OF<In>>([&](int row) {
+        const bool present =
+            (ONE_BATCH || k * work.lanes < steps_left) && row * row_gap() < work.slots_left;
+        return load<Loaded<In>>(next + row * layout.result_stride[In::index], present);
+      });
+      next += layout.load_stride[In::index];
+      return rows;
     });
   }
 
-  // The elements of a batch that belong to one of the slot's results.
+  // The elements of a batch that belong to one of the thread's results.
   template <class In>
   static DEVICE auto elements(const Batch<In>& batch, int result) {
-    constexpr int EACH = WIDTH / RESULTS;
-    return generate<UNROLL * EACH>(
-        [&](int k) { return batch.at[k / EACH].at[(result + k % EACH) % In::width]; });
+    return generate<UNROLL * STEP>([&](int k) {
+      return batch.at[k / STEP].at[result % ROWS_OF<In>].at[(BY_ROW ? k : result) % In::width];
+    });
   }
 
-  static DEVICE void add(Pack<State, RESULTS>& states, const Batch<Inputs>&... batches) {
-#pragma unroll
-    for (int k = 0; k < RESULTS; ++k) {
-      states.at[k] = states.at[k] + Op::fold(elements<Inputs>(batches, k)...);
-    }
+  static DEVICE auto fold_batch(const Batch<Inputs>&... batches) {
+    return generate<RESULTS>(
+        [&](int k) { return Op::template fold<false>(elements<Inputs>(batches, k)...); });
   }
 
-  template <class T>
-  static DEVICE void write(char* address, int64 slot_stride, const Pack<T, RESULTS>& values) {
-    using Vector = Pack<T, RESULTS>;
-    if (RESULTS == 1 || (slot_stride == sizeof(Vector) && uint64(address) % sizeof(Word<Vector>) == 0)) {
-      store(address, values);
-    } else {
-#pragma unroll
-      for (int k = 0; k < RESULTS; ++k) store(address + k * (slot_stride / RESULTS), values.at[k]);
+  // Adds the elements that lie outside whole packs to `total`.
+  template <bool CAREFUL, class Total, class... Pointers>
+  static DEVICE void add_edges(const Layout& layout, const Work& work, Total& total,
+                               Pointers... inputs) {
+    if constexpr (DIRECTION == RAGGED_ROWS) {
+#pragma unroll 1
+      for (int edge = work.lane; edge < work.edges; edge += work.lanes) {
+        const int64 element = edge < work.head ? edge : layout.length - work.edges + edge;
+        total = total + Op::template fold<CAREFUL>(load<Pack<typename Inputs::Element, 1>>(
+                            inputs + element * layout.element_stride[Inputs::index])...);
+      }
     }
   }
 
   template <class... Pointers>
-  static DEVICE void run(const Layout& layout, char* out, Pointers... inputs) {
-    const int lane = ROWS ? threadIdx.x : threadIdx.y, lanes = ROWS ? blockDim.x : blockDim.y;
-    const uint32 part = blockIdx.x / uint32(layout.tiles);
-    const int64 tile = blockIdx.x - part * uint32(layout.tiles);
-    const int64 slot = ROWS ? tile * blockDim.y + threadIdx.y : tile * blockDim.x + threadIdx.x;
+  static DEVICE void go_to_first_step(const Layout& layout, const Work& work, Pointers&... inputs) {
+    ((inputs += (work.start + work.lane * STEP) * layout.element_stride[Inputs::index]), ...);
+  }
 
-    int64 offset[OUT + 1] = {};
+  // Totals are whole in lane 0.
+  template <class T, int N>
+  static DEVICE Pack<T, N> across_lanes(const Pack<T, N>& totals) {
+    if constexpr (BY_ROW) {
+      return add_across_x<LANES>(totals);
+    } else {
+      return add_across_y(totals);
+    }
+  }
+
+  template <class... Pointers>
+  static DEVICE auto add_up_quickly(const Layout& layout, const Work& work, Pointers... inputs) {
+    decltype(fold_batch(Batch<Inputs>{}...)) totals{};
+    add_edges<false>(layout, work, totals.at[0], inputs...);
+    go_to_first_step(layout, work, inputs...);
+    if constexpr (ONE_BATCH) {
+      totals = fold_batch(load_batch<Inputs>(layout, work, inputs, 0)...);
+    } else {
+#pragma unroll 1
+      for (int steps_left = work.steps - work.lane; steps_left > 0;
+           steps_left -= work.lanes * UNROLL) {
+        totals = totals + fold_batch(load_batch<Inputs>(layout, work, inputs, steps_left)...);
+      }
+    }
+    return across_lanes(totals);
+  }
+
+  template <class In>
+  static DEVICE auto load_step(const Layout& layout, char*& next) {
+    const auto loaded = load<Pack<typename In::Element, BY_ROW ? In::width : 1>>(next);
+    next += layout.load_stride[In::index];
+    return generate<STEP>([&](int k) { return loaded.at[k % In::width]; });
+  }
+
+  // One result, a step at a time. This is rare, and unrolled it would cost registers and compile
+  // time.
+  template <class... Pointers>
+  static DEVICE State add_up_carefully(const Layout& layout, const Work& work, int result,
+                                       Pointers... inputs) {
+    ((inputs += result * layout.result_stride[Inputs::index]), ...);
+    Pack<State, 1> total{};
+    add_edges<true>(layout, work, total.at[0], inputs...);
+    go_to_first_step(layout, work, inputs...);
+    int steps_left = !BY_ROW || result * row_gap() < work.slots_left ? work.steps - work.lane : 0;
+#pragma unroll 1
+    while (steps_left > 0) {
+      State batch{};
+#pragma unroll 1
+      for (int k = 0; k < UNROLL && steps_left > 0; ++k, steps_left -= work.lanes) {
+        batch = batch + Op::template fold<true>(load_step<Inputs>(layout, inputs)...);
+      }
+      total.at[0] = total.at[0] + batch;
+    }
+    return across_lanes(total).at[0];
+  }
+
+  template <class... Pointers>
+  static DEVICE Pack<State, RESULTS> add_up(const Layout& layout, const Work& work,
+                                            Pointers... inputs) {
+    const auto quick = add_up_quickly(layout, work, inputs...);
+    if constexpr (same<decltype(quick), const Pack<State, RESULTS>>) {
+      return quick;
+    } else {
+      auto states = generate<RESULTS>([&](int k) { return quick.at[k].as_careful(); });
+      if constexpr ((can_be_unsafe<typename Inputs::Element> || ...)) {
+        bool unsafe = false;
+#pragma unroll
+        for (int k = 0; k < RESULTS; ++k) unsafe |= !quick.at[k].is_safe();
+        if (BY_ROW ? any_across_x<LANES>(unsafe) : __syncthreads_or(unsafe && work.lane == 0)) {
+#pragma unroll 1
+          for (int result = 0; result < RESULTS; ++result) {
+            const State state = add_up_carefully(layout, work, result, inputs...);
+            // Shifting it in keeps the array in registers, which an index would not.
+            states = generate<RESULTS>(
+                [&](int k) { return k + 1 < RESULTS ? states.at[(k + 1) % RESULTS] : state; });
+            if (!BY_ROW) __syncthreads();
+          }
+        }
+      }
+      return states;
+    }
+  }
+
+  template <class T>
+  static DEVICE void write(char* out, int64 stride, int slots_left,
+                           const Pack<T, RESULTS>& values) {
+    if (!BY_ROW && stride == sizeof(T) && uint64(out) % sizeof(Word<Pack<T, RESULTS>>) == 0) {
+      store(out, values);
+      return;
+    }
+#pragma unroll
+    for (int k = 0; k < RESULTS; ++k) {
+      if (!BY_ROW || k * row_gap() < slots_left) store(out + k * stride, values.at[k]);
+    }
+  }
+
+  // This also moves the pointers to the thread's slot.
+  template <class... Pointers>
+  static DEVICE Work find_work(const Layout& layout, char*& out, Pointers&... inputs) {
+    const uint32 tiles = layout.tiles, part = blockIdx.x < tiles ? 0 : blockIdx.x / tiles;
+    const int64 tile = blockIdx.x - part * tiles;
+    const int64 slot =
+        BY_ROW ? tile * (row_gap() * RESULTS) + threadIdx.y : tile * blockDim.x + threadIdx.x;
     int64 outer = slot;
 #pragma unroll
     for (int axis = 0; axis < RANK; ++axis) {
       const int64 position = axis == RANK - 1 ? outer : outer % layout.size[axis];
       outer /= layout.size[axis];
-#pragma unroll
-      for (int k = 0; k <= OUT; ++k) offset[k] += position * layout.stride[axis][k];
+      ((inputs += position * layout.stride[axis][Inputs::index]), ...);
+      out += position * layout.stride[axis][OUT];
     }
 
-    const int64 part_start = part * layout.steps_per_part;
-    const int steps = slot < layout.slots ? min(layout.steps_per_part, layout.steps - part_start) : 0;
-    ((inputs += offset[Inputs::index] + (part_start + lane) * layout.step_stride[Inputs::index]), ...);
-    Pack<State, RESULTS> states{};
-#pragma unroll 1
-    for (int steps_left = steps - lane; steps_left > 0; steps_left -= lanes * UNROLL) {
-      add(states, load_batch<Inputs>(inputs, layout.load_stride[Inputs::index], steps_left, lanes)...);
+    Work work{};
+    work.lane = BY_ROW ? threadIdx.x : threadIdx.y;
+    work.lanes = BY_ROW ? x_lanes<LANES>() : blockDim.y;
+    work.slots_left = min(layout.slots - slot, int64(BLOCK_THREADS * RESULTS));
+    if constexpr (DIRECTION == RAGGED_ROWS) {
+      const int heads[] = {int((0 - uint64(inputs) / sizeof(typename Inputs::Element)) % WIDTH)...};
+      work.head = min(int64(heads[0]), layout.length);
     }
-    if constexpr (ROWS) {
-      states.at[0] = add_across_x(states.at[0]);
-    } else {
-      add_across_y(states);
+    const int64 steps = uint64(layout.length - work.head) / STEP,
+                before = part * layout.steps_per_part;
+    work.start = work.head + before * STEP;
+    if (work.slots_left > 0) {
+      work.steps = min(layout.steps_per_part, steps - before);
+      work.edges = part == 0 ? layout.length - steps * STEP : 0;
     }
+    out += part * layout.part_stride;
+    return work;
+  }
 
-    if (lane != 0 || slot >= layout.slots) return;
-    out += offset[OUT] + part * layout.part_stride;
+  template <class... Pointers>
+  static DEVICE void run(const Layout& layout, char* out, Pointers... inputs) {
+    const Work work = find_work(layout, out, inputs...);
+    const auto states = add_up(layout, work, inputs...);
+    if (work.lane != 0 || work.slots_left <= 0) return;
     if (layout.is_last) {
-      write(out, layout.stride[0][OUT], generate<RESULTS>([&](int k) { return Op::finish(states.at[k]); }));
+      const auto results = generate<RESULTS>([&](int k) { return Op::finish(states.at[k]); });
+      write(out, layout.result_stride[OUT], work.slots_left, results);
     } else {
-      write(out, layout.stride[0][OUT], states);
+      write(out, layout.result_stride[OUT], work.slots_left, states);
     }
   }
 };

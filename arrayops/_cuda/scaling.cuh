@@ -1,5 +1,6 @@
-// Sums of squares that neither overflow nor underflow: values are scaled by a power of two that
-// follows the largest one seen so far. Exponents are biased, so that all-zero bits mean "empty".
+// Sums of squares that neither overflow nor underflow. A kernel first takes the quick sum, and if
+// that proves unsafe the careful one, in which values are scaled by a power of two that follows
+// the largest so far. Exponents are biased, so that all-zero bits mean "empty".
 #include "packs.cuh"
 
 template <class Real>
@@ -30,7 +31,9 @@ DEVICE int peak_exponent(const Pack<Real, N>& values) {
 }
 
 template <class Real>
-DEVICE Real scale_for(int exponent) { return power_of_two<Real>(BIAS<Real> - exponent); }
+DEVICE Real scale_for(int exponent) {
+  return power_of_two<Real>(BIAS<Real> - exponent);
+}
 
 template <class Real, int N>
 struct Scaled {
@@ -57,7 +60,7 @@ struct Squares {
 
   template <int N>
   static DEVICE Squares of(const Scaled<Real, N>& x) {
-    return {dot(x.values, x.values), x.exponent};
+    return {dot_as<Real>(x.values, x.values), x.exponent};
   }
 
   // The factor that takes a value from this scale to that of a larger exponent.
@@ -66,6 +69,40 @@ struct Squares {
   DEVICE Squares operator+(const Squares& other) const {
     const int larger = max(exponent, other.exponent);
     const Real own = rescale(larger), others = other.rescale(larger);
-    return {total * (own * own) + other.total * (others * others), larger};
+    return {total * own * own + other.total * others * others, larger};
   }
+};
+
+// Whether the squares of an element type can overflow or underflow the type they are summed in.
+template <class T>
+constexpr bool can_be_unsafe =
+    same<T, bfloat16> || same<T, float32> || same<T, float64> || is_complex<T>;
+
+// A power of two, given for float32. For float64 it is as far out in that type's range.
+template <class Real>
+DEVICE auto limit(int power) {
+  return plain(power_of_two<Real>(same<Real, float32> ? power : 8 * power));
+}
+
+template <class Real>
+struct QuickSquares {
+  Real total;
+
+  template <class T, int N>
+  static DEVICE QuickSquares of(const Pack<T, N>& x) {
+    const Real total = dot_as<Real>(x, x);
+    // Zero must mean a zero vector, so squares that all underflow give an unsafe total instead.
+    // With && in place of &, the elements would have to stay in registers until the total is known.
+    const bool all_underflowed = can_be_unsafe<T> && (is_zero(total) & has_nonzero(x));
+    return {all_underflowed ? Real{limit<Real>(-126)} : total};
+  }
+
+  DEVICE QuickSquares operator+(QuickSquares other) const { return {total + other.total}; }
+
+  // The limits leave room to add up many parts. NaN is safe: no scale would change it.
+  DEVICE bool is_safe() const {
+    return !(plain(total) > limit<Real>(100) || plain(total) < limit<Real>(-100)) || is_zero(total);
+  }
+
+  DEVICE Squares<Real> as_careful() const { return {total, is_zero(total) ? 0 : BIAS<Real>}; }
 };

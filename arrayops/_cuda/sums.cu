@@ -5,8 +5,10 @@ struct Sum {
   using State = Working;
   using Result = Out;
 
-  template <class T, int N>
-  static DEVICE State fold(const Pack<T, N>& x) { return sum(convert_each<State>(x)); }
+  template <bool CAREFUL, class T, int N>
+  static DEVICE State fold(const Pack<T, N>& x) {
+    return sum_as<State>(x);
+  }
 
   static DEVICE Result finish(State total) { return convert<Result>(total); }
 };

@@ -1,0 +1,109 @@
+// The mathematics of one pair of vectors: its sums, its cosine and its gradients.
+#include "scaling.cuh"
+
+// The sums of x * x, y * y and x * y, each vector at its own scale.
+template <class Real>
+struct Moments {
+  Squares<Real> x, y;
+  Real xy;
+
+  template <class X, class Y, int N>
+  static DEVICE Moments of(const Pack<X, N>& x_elements, const Pack<Y, N>& y_elements) {
+    const auto x = scaled<Real>(x_elements);
+    const auto y = scaled<Real>(y_elements);
+    return {Squares<Real>::of(x), Squares<Real>::of(y), dot_as<Real>(x.values, y.values)};
+  }
+
+  // All three sums take the same steps, so that for x == y they are equal and the cosine is 1.
+  DEVICE Moments operator+(const Moments& other) const {
+    const Squares<Real> x_total = x + other.x, y_total = y + other.y;
+    const auto rescaled = [&](const Moments& part) {
+      return part.xy * part.x.rescale(x_total.exponent) * part.y.rescale(y_total.exponent);
+    };
+    return {x_total, y_total, rescaled(*this) + rescaled(other)};
+  }
+
+  // False if the other vector holds NaN or inf.
+  DEVICE bool has_zero_vector() const {
+    return (is_zero(x.total) || is_zero(y.total)) && is_zero(x.total * y.total);
+  }
+
+  // Unless EXACT it may be off by two eps, which is lost on a half-precision result.
+  template <bool EXACT>
+  DEVICE Real cosine() const {
+    Real squares = x.total * y.total, dot = xy;
+    if (!(plain(squares) > limit<Real>(-120) && plain(squares) < limit<Real>(120))) {
+      if (has_zero_vector()) return {};
+      const auto towards_one = [](Real total) {
+        return power_of_two<Real>((BIAS<Real> - peak_exponent(Pack<Real, 1>{{total}})) / 2);
+      };
+      const Real for_x = towards_one(x.total), for_y = towards_one(y.total);
+      squares = (x.total * for_x * for_x) * (y.total * for_y * for_y);
+      dot = dot * for_x * for_y;
+    }
+    const Real ratio = EXACT ? dot / Real{sqrt(plain(squares))} : dot * Real{rsqrt(plain(squares))};
+    return plain(ratio) > 1 ? Real{1} : plain(ratio) < -1 ? Real{-1} : ratio;
+  }
+};
+
+template <class Real>
+struct QuickMoments {
+  QuickSquares<Real> x, y;
+  Real xy;
+
+  template <class X, class Y, int N>
+  static DEVICE QuickMoments of(const Pack<X, N>& x, const Pack<Y, N>& y) {
+    return {QuickSquares<Real>::of(x), QuickSquares<Real>::of(y), dot_as<Real>(x, y)};
+  }
+
+  DEVICE QuickMoments operator+(const QuickMoments& other) const {
+    return {x + other.x, y + other.y, xy + other.xy};
+  }
+
+  DEVICE bool is_safe() const {
+    // Between short vectors, x * y can underflow although the cosine doesn't.
+    const bool lost = fabs(plain(xy)) < limit<Real>(-110) &&
+                      plain(x.total * y.total) < limit<Real>(-20) && !is_zero(x.total) &&
+                      !is_zero(y.total);
+    return x.is_safe() && y.is_safe() && !lost;
+  }
+
+  DEVICE Moments<Real> as_careful() const { return {x.as_careful(), y.as_careful(), xy}; }
+};
+
+// A vector's length is 1 / (scale * inverse), which itself may not be representable.
+template <class Real>
+struct Length {
+  Real scale, inverse;
+
+  static DEVICE Length of(const Squares<Real>& squares) {
+    return {scale_for<Real>(squares.exponent), Real{rsqrt(plain(squares.total))}};
+  }
+};
+
+// What the gradients need to know of a pair. All zero if either vector is.
+template <class Real>
+struct Geometry {
+  Length<Real> x, y;
+  Real cosine;
+
+  static DEVICE Geometry of(const Moments<Real>& moments) {
+    if (moments.has_zero_vector()) return {};
+    const auto x = Length<Real>::of(moments.x), y = Length<Real>::of(moments.y);
+    return {x, y, moments.xy * x.inverse * y.inverse};
+  }
+
+  // One element of the gradient for x, or with FOR_Y that for y. Unless SCALED, the scales are 1.
+  template <bool FOR_Y, bool SCALED, class X, class Y>
+  DEVICE Real gradient(X x_element, Y y_element, Real dout) const {
+    const auto times_scale = [](Real value, Length<Real> length) {
+      return SCALED ? value * length.scale : value;
+    };
+    const Real x_unit = times_scale(convert<Real>(x_element), x) * x.inverse;
+    const Real y_unit = times_scale(convert<Real>(y_element), y) * y.inverse;
+    const Real across =
+        multiply_add(Real{} - cosine, FOR_Y ? y_unit : x_unit, FOR_Y ? x_unit : y_unit);
+    const Length<Real> own = FOR_Y ? y : x;
+    return times_scale(across * (is_zero(x.scale) ? Real{} : dout) * own.inverse, own);
+  }
+};

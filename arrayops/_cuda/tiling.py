@@ -1,0 +1,128 @@
+"""How one pass of a reduction shares out its work among threads and blocks."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from arrayops._cuda.launch import BLOCK_THREADS, divide_up, power_of_two_above, share_out
+from arrayops._cuda.layout import WORD_BYTES, Axis, Operand, pack_width
+
+# By the bytes that one load brings: the loads that a thread has in flight, and the most it may
+# have where that fits a row better. Narrow loads need more to keep the memory busy.
+_LOADS = {1: (16, 20), 2: (16, 20), 4: (16, 20), 8: (8, 10), 16: (4, 6)}
+_STATE_BYTES_PER_THREAD = 64
+_MOST_ROWS_PER_THREAD = 8
+_SHARING_ROWS = 2  # that take one load of a shared input
+_RESIDENT_BLOCKS = {False: 4, True: 2}  # by whether a row has several lanes
+# Rows this long lose little by taking their misaligned ends an element at a time.
+_RAGGED_FROM_BYTES = 512
+_COLUMN_TILE = 32  # slots to a block
+
+# A thread adds at most this many batches in a row, which bounds the rounding error of a pass.
+_MOST_BATCHES = 16
+# Up to this many, a second launch would cost more time than spreading them out saves.
+_FEW_BATCHES = 4
+# Enough blocks to fill any card. A constant, so that the bits don't depend on the card.
+_ENOUGH_BLOCKS = 2048
+# A part of a row leaves just one partial, so it can be smaller, which shortens the last wave.
+_ENOUGH_ROW_BLOCKS = 8192
+
+
+class Tiling(NamedTuple):
+    """The terms are those of reduce.cuh. Only `block` and `tiles` depend on the batch size."""
+
+    direction: str
+    width: int
+    unroll: int
+    results: int
+    block: tuple[int, int]
+    tiles: int
+    may_split: bool  # at some batch size
+    fixed_lanes: int = 0  # if the batch size can't change them
+    resident_blocks: int = 0
+
+    @property
+    def lanes(self) -> int:
+        return self.block[self.direction == "COLUMNS"]
+
+    def split(self, length: int) -> tuple[int, int]:
+        """The parts of a reduced axis of this length, and the steps in each."""
+        steps = length if self.direction == "COLUMNS" else length // self.width
+        batches = max(divide_up(steps, self.lanes * self.unroll), 1)
+        if batches > _FEW_BATCHES:
+            enough = _ENOUGH_BLOCKS if self.direction == "COLUMNS" else _ENOUGH_ROW_BLOCKS
+            to_fill = min(enough // self.tiles, batches)
+            batches = divide_up(batches, max(divide_up(batches, _MOST_BATCHES), to_fill))
+        steps_per_part = batches * self.lanes * self.unroll
+        return max(divide_up(steps, steps_per_part), 1), steps_per_part
+
+
+def tile_columns(
+    along: Axis, kept: list[Axis], inputs: Sequence[Operand], state_bytes: int
+) -> Tiling:
+    most = power_of_two_above(_STATE_BYTES_PER_THREAD // state_bytes + 1) // 2
+    width = pack_width(kept[0], [along, *kept[1:]], inputs, most)
+    slots = math.prod(axis.size for axis in kept) // width
+    unroll = 1 if along.size == 1 else _loads(width, inputs)[0]
+    lanes = power_of_two_above(divide_up(along.size, unroll))
+    lanes = min(lanes, BLOCK_THREADS // power_of_two_above(min(slots, _COLUMN_TILE)))
+    if slots >= _ENOUGH_BLOCKS * BLOCK_THREADS and along.size <= _MOST_BATCHES * unroll:
+        lanes = 1  # the slots fill the card by themselves
+    tiles = divide_up(slots, BLOCK_THREADS // lanes)
+    return Tiling("COLUMNS", width, unroll, width, (divide_up(slots, tiles), lanes), tiles, True)
+
+
+def tile_rows(
+    along: Axis, kept: list[Axis], inputs: Sequence[Operand], *, is_first: bool
+) -> Tiling:
+    slots = math.prod(axis.size for axis in kept)
+    widest = max(element.itemsize for element, *_ in inputs)
+    direction, width = "ROWS", pack_width(along, kept, inputs) if is_first else 1
+    is_narrow = width * widest < 8 and along.size * widest >= _RAGGED_FROM_BYTES
+    if is_first and (slots == 1 or is_narrow) and _are_aligned_alike(along, kept, inputs, widest):
+        direction, width = "RAGGED_ROWS", WORD_BYTES // widest
+
+    usual, most = _loads(width, inputs)
+    lanes, unroll = share_out(along.size // width, most)
+    results, resident_blocks = 1, 0
+    is_batch = slots == 1 or not is_first  # then the length must not pick the kernel
+    if is_batch:
+        lanes, unroll = share_out(along.size // width, usual)[0], usual
+    elif direction == "ROWS" and len(kept) == 1:
+        # A thread takes several rows if they are short, or if that saves reloading a shared input.
+        streamed = sum(stride != 0 for stride in kept[0].strides[:-1])
+        results = min(max(usual // (unroll * max(streamed, 1)), 1), _MOST_ROWS_PER_THREAD)
+        if streamed < len(inputs):
+            results = max(results, _SHARING_ROWS)
+        if results > 1:
+            # Left to itself, the compiler saves registers by waiting for each load in turn.
+            resident_blocks = _RESIDENT_BLOCKS[lanes > 1]
+    block = (lanes, BLOCK_THREADS // lanes)
+    tiles = divide_up(slots, block[1] * results)
+    may_split = is_batch or along.size // width > _FEW_BATCHES * lanes * unroll
+    fixed_lanes = 0 if is_batch else lanes
+    return Tiling(
+        direction, width, unroll, results, block, tiles, may_split, fixed_lanes, resident_blocks
+    )
+
+
+def _loads(width: int, inputs: Sequence[Operand]) -> tuple[int, int]:
+    load_bytes = width * max(element.itemsize for element, *_ in inputs)
+    return _LOADS[min(power_of_two_above(load_bytes), WORD_BYTES)]
+
+
+def _are_aligned_alike(
+    along: Axis, kept: list[Axis], inputs: Sequence[Operand], widest: int
+) -> bool:
+    """Whether the rows are contiguous, and every input reaches a whole pack at the same element."""
+    if WORD_BYTES % widest or along.strides[0] == 0:
+        return False
+    phases = set()
+    for index, (element, _, _, address) in enumerate(inputs):
+        if along.strides[index] == 0:
+            continue
+        if along.strides[index] != element.itemsize:
+            return False
+        offsets = (address, *(axis.strides[index] for axis in kept))
+        phases.add(tuple(offset // element.itemsize % (WORD_BYTES // widest) for offset in offsets))
+    return len(phases) == 1
