@@ -3,11 +3,12 @@ VENV ?= .venv
 # CUDA=12 or CUDA=13 adds CuPy to the environment.
 CUDA ?=
 PYTEST_ARGS ?=
+BENCHMARK_ARGS ?=
 
 BIN := $(VENV)/bin
 GPU := $(if $(CUDA),$(VENV)/cuda$(CUDA).installed)
 
-.PHONY: demo test lint sanitize
+.PHONY: demo test lint benchmark sanitize
 .SECONDARY:
 
 demo: $(VENV)/base.installed $(GPU)
@@ -21,11 +22,15 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# PyTorch and JAX are timed too if they are installed in the environment.
+benchmark: $(VENV)/benchmarks.installed $(GPU)
+	$(BIN)/python -m benchmarks $(if $(CUDA),gpu,cpu) $(BENCHMARK_ARGS)
+
 # Needs a GPU, and compute-sanitizer from the CUDA toolkit.
 sanitize: $(VENV)/test.installed $(GPU)
 	for tool in memcheck racecheck; do \
 	  compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
-	    $(BIN)/python -m pytest -n auto --xp=cupy --no-memory-pool -k cupy $(PYTEST_ARGS) || exit; \
+	    $(BIN)/python -m pytest --xp=cupy --sanitizer -k "cupy and not example" $(PYTEST_ARGS) || exit; \
 	done
 
 $(BIN)/python:

@@ -1,0 +1,1 @@
+"""Benchmarks of every public op beside its peers: `python -m benchmarks --help`."""
