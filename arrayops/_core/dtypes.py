@@ -35,7 +35,6 @@ DTYPES = {dtype.name: DType(dtype.name, dtype.kind, dtype.itemsize) for dtype in
 DTYPES["bfloat16"] = DType("bfloat16", "f", 2)
 
 BOOL = DTYPES["bool"]
-UINT8 = DTYPES["uint8"]
 INT64 = DTYPES["int64"]
 FLOAT32 = DTYPES["float32"]
 FLOAT64 = DTYPES["float64"]

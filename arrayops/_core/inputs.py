@@ -67,7 +67,7 @@ def unsupported_dtype(op: str, name: str, array: Array) -> TypeError:
 
 
 def sample_items(op: str, name: str, value: Any) -> list[Any]:
-    """One item of each class that nested lists and tuples hold. Anything else is its own item."""
+    """One item of each class that nested lists and tuples hold."""
     samples: dict[type, Any] = {}
     level = [value]
     for _ in range(_MOST_AXES):
@@ -86,9 +86,9 @@ def _is_foreign_array(value: Any) -> bool:
 
 def _reject_containers(op: str, name: str, value: Any) -> None:
     """Refuse what would convert to something other than what it means."""
-    items = sample_items(op, name, value)
-    foreign = [item for item in items if item is not value and _is_foreign_array(item)]
-    if any(isinstance(item, np.ma.MaskedArray) for item in items):
+    items = sample_items(op, name, value) if isinstance(value, list | tuple) else []
+    foreign = [item for item in items if _is_foreign_array(item)]
+    if any(isinstance(item, np.ma.MaskedArray) for item in (value, *items)):
         advice = (
             "is a masked array, whose mask would be lost. Pass its .data, with "
             "where=~np.ma.getmaskarray(...) if the op takes where=, or else use .filled()"
