@@ -24,11 +24,7 @@ def pytest_sessionstart(session):
     if session.config.getoption("sanitizer"):
         import cupy
 
-        from arrayops._cuda import launch
-
         cupy.cuda.set_allocator(None)  # the pool would hide overruns
-        # Kernels then compile as they are launched: one at a time, and only those that run.
-        launch.compile_together = lambda kernels, meanwhile: None
 
 
 @pytest.fixture(autouse=True)

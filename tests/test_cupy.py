@@ -31,7 +31,7 @@ def cupy(xp):
 @pytest.fixture
 def pool(cupy, request):
     if request.config.getoption("sanitizer"):
-        pytest.skip("needs the memory pool and threads that --sanitizer turns off")
+        pytest.skip("needs the memory pool, which --sanitizer turns off")
     return cupy.get_default_memory_pool()
 
 
@@ -127,7 +127,6 @@ def test_checking_ids_during_capture_is_refused(xp, cupy):
             stream.end_capture()
 
 
-@pytest.mark.usefixtures("pool")
 def test_a_bad_id_stays_in_its_own_thread(xp, cupy):
     table = make(xp, [[10], [20], [30]], "float32")
 
