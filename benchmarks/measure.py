@@ -68,18 +68,19 @@ class Bench:
         for form in peer.forms[case.op]:
             call = partial(peer.compile(partial(form, **keywords) if keywords else form), *adopted)
             for theirs, ours in zip(as_tuple(call()), expected, strict=True):
-                if not self._agree(theirs, ours):
+                if not self._agree(case, theirs, ours):
                     raise AssertionError(f"{peer.name} disagrees on {case.op}, {case.label}")
             times.append(self.time(call, peer.wait))
         return min(times)
 
-    def _agree(self, theirs, ours):
+    def _agree(self, case, theirs, ours):
         xp = self.xp
         theirs = theirs if isinstance(theirs, xp.ndarray | np.generic) else xp.from_dlpack(theirs)
         wide = "complex64" if ours.dtype.kind == "c" else "float32"
         ours, theirs = ours.astype(wide, copy=False), theirs.astype(wide, copy=False)
-        # The peers give NaN for a zero vector.
-        errors = xp.nan_to_num(abs(theirs - ours))
+        if case.op.startswith("cos_sim"):  # the peers give NaN for a zero vector
+            theirs = xp.where(xp.isnan(theirs), ours, theirs)
+        errors = abs(theirs - ours)
         return theirs.shape == ours.shape and errors.sum() <= AGREEMENT * abs(ours).sum()
 
     def _peak(self, call):

@@ -17,7 +17,6 @@ def _cosine(xp, x, y, axis=-1):
 
 
 def _cosine_gradients(xp, x, y, dout, axis=-1):
-    """Written out, which is quicker than automatic differentiation in any of these libraries."""
     xx, yy = _dots(xp, x, x, axis), _dots(xp, y, y, axis)
     cross = dout / xp.sqrt(xx * yy)
     along = cross * _dots(xp, x, y, axis)
@@ -114,12 +113,31 @@ def torch_forms():
     def squared_norm(x, axis=None):
         return torch.linalg.vector_norm(x, dim=axis, dtype=torch.float32) ** 2
 
+    # vector_norm and addcmul make fewer temporaries than the shared forms do.
+    def lengths_and_dots(x, y):
+        lengths = (torch.linalg.vector_norm(side, dim=-1, keepdim=True) for side in (x, y))
+        return *lengths, (x @ y if y.ndim == 1 else torch.linalg.vecdot(x, y))[:, None]
+
+    def cosine(x, y):
+        x_length, y_length, dots = lengths_and_dots(x, y)
+        return (dots / (x_length * y_length))[:, 0]
+
+    def cosine_gradients(x, y, dout):
+        x_length, y_length, dots = lengths_and_dots(x, y)
+        cross = dout[:, None] / (x_length * y_length)
+        along = cross * dots
+        dx = torch.addcmul(cross * y, -along / x_length**2, x)
+        if y.ndim == 1:
+            return dx, cross[:, 0] @ x - along.sum() / y_length**2 * y
+        return dx, torch.addcmul(cross * x, -along / y_length**2, y)
+
     def dense_backward(table, ids, dout):
         return torch.ops.aten.embedding_dense_backward(dout, ids, len(table), -1, False)
 
     forms, _ = array_forms(Standard())
     forms["squared_l2_norm"].append(squared_norm)
-    forms["cos_sim"].append(lambda x, y: functional.cosine_similarity(x, y, dim=-1))
+    forms["cos_sim"] += [cosine, lambda x, y: functional.cosine_similarity(x, y, dim=-1)]
+    forms["cos_sim_grad"].append(cosine_gradients)
     forms["embedding"] = [lambda table, ids: functional.embedding(ids, table)]
     forms["embedding_grad"] = [
         lambda table, ids, dout: torch.zeros_like(table).index_add_(0, ids, dout),

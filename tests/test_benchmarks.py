@@ -25,7 +25,8 @@ def test_every_op_reaches_the_table_and_the_chart(bench, tmp_path):
         assert f"{op}: " in chart
 
 
-def test_a_peer_that_computes_something_else_is_caught(bench):
-    wrong = peers.Peer("Wrong", "", {"abs_grad": [lambda x, dout: x * dout]}, bench.wait)
+@pytest.mark.parametrize("form", [lambda x, dout: x * dout, lambda x, dout: x * np.nan])
+def test_a_peer_that_computes_something_else_is_caught(bench, form):
+    wrong = peers.Peer("Wrong", "", {"abs_grad": [form]}, bench.wait)
     with pytest.raises(AssertionError, match="Wrong disagrees on abs_grad"):
         bench.measure(cases.on_vectors("abs_grad", (100,)), [wrong])
