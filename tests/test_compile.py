@@ -172,7 +172,8 @@ def cosine_kernels():
 
     usual = [dtype for dtype in NOT_COMPLEX if dtype.is_floating or dtype.name == "int8"]
     for x, y in {(x, x) for x in NOT_COMPLEX} | set(itertools.product(usual, usual)):
-        result = promote(floating(x), floating(y))
+        dtypes = floating(x), floating(y)
+        result = promote(*dtypes)
         op = cosine_op(accumulator(result), result)
         lengths = LENGTHS if x is y and x in usual else [USUAL]
         forms = [(length, rows, 1) for length in lengths for rows in (ROWS, 1)]
@@ -181,13 +182,13 @@ def cosine_kernels():
             pairs = array(result, *((1, length), (ROWS, 1))[axis])
             reduce.plan(op, pairs, (axis,), *sides)
             gradients = [array(floating(dtype), *shape) for dtype, shape, *_ in sides]
-            plan_gradient((ROWS, length), axis, True, *sides, pairs, *gradients)
+            plan_gradient((ROWS, length), axis, True, *dtypes, *sides, pairs, *gradients)
         short = [array(dtype, 8, USUAL) for dtype in (x, y, floating(x), floating(y))]
-        plan_gradient((8, USUAL), 0, False, *short[:2], array(result), *short[2:])
+        plan_gradient((8, USUAL), 0, False, *dtypes, *short[:2], array(result), *short[2:])
         # Every row against every row.
         sides = [array(x, ROWS, 1, USUAL), array(y, ROWS, USUAL)]
         gradients = [array(floating(dtype), *shape) for dtype, shape, *_ in sides]
-        plan_gradient((ROWS, ROWS, USUAL), 2, False, *sides, array(result), *gradients)
+        plan_gradient((ROWS, ROWS, USUAL), 2, False, *dtypes, *sides, array(result), *gradients)
 
 
 def embedding_kernels():

@@ -15,7 +15,8 @@ MATRICES = [
     (301, 1000),  # several warps to a row
     (37, 4097),  # ragged ends
     (3, 100_000),  # several blocks to a row, which is too long to stay in registers
-    (70, 6203),  # long and ragged
+    (40, 6203),  # a block to a row, which takes most of its registers
+    (35, 12_403),  # long and ragged
     (70_001, 8),  # several blocks to a column
 ]
 matrices = pytest.mark.parametrize("shape", MATRICES, ids=str)
@@ -107,7 +108,15 @@ def test_a_vector_that_starts_and_ends_anywhere(xp, dtype, length, rng):
         check(xp, "cos_sim", x, y, layout=layouts)
 
 
-@pytest.mark.parametrize("shape", [*MATRICES, (9, 50, 12), (3, 700, 12)], ids=str)
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32"])
+def test_rows_that_are_aligned_differently(xp, dtype, rng):
+    x, y = random_values(rng, (2, 17, 2051), dtype)
+    check(xp, "cos_sim", x, y[0])
+    check(xp, "cos_sim", x, y, layout=["plain", "shifted"])
+    check(xp, "rowwise_sum", x, where=y[0] > 0)
+
+
+@pytest.mark.parametrize("shape", [*MATRICES, (9, 50, 12), (3, 700, 12), (2, 320, 70)], ids=str)
 @dtypes
 def test_cosines_of_columns(xp, shape, dtype, rng):
     x, y = random_values(rng, (2, *shape), dtype)

@@ -5,22 +5,21 @@ from typing import Any
 import numpy as np
 
 from arrayops._core import dtypes
-from arrayops._core.call import Call, is_scalar
+from arrayops._core.call import SCALARS, Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY
 from arrayops._core.shapes import require_broadcast
 from arrayops._core.typing import Array, Shape
+
+_COMPLEX = (complex, np.complexfloating)
 
 
 def read_dout(
     call: Call, dout: Any, shape: Shape, dtype: DType, *, name: str = "dout", real: bool = True
 ) -> Array:
     """`dout` as an array that broadcasts to `shape`. A scalar takes the precision of `dtype`."""
-    scalar = is_scalar(dout)
-    if scalar:
-        is_complex = isinstance(dout, complex | np.complexfloating)
-    else:
-        is_complex = dtypes.dtype_of(dout).kind == "c"
+    scalar = isinstance(dout, SCALARS)
+    is_complex = isinstance(dout, _COMPLEX) if scalar else dtypes.dtype_of(dout).is_complex
     if is_complex and real:
         raise TypeError(f"{call.op}: {name} is complex; expected real values, like the result.")
     if scalar:
@@ -28,7 +27,8 @@ def read_dout(
         return call.from_scalar(
             dout, dtypes.with_imaginary_part(precision) if is_complex else precision
         )
-    require_broadcast(call.op, name, dout.shape, shape)
+    if dout.shape != shape:
+        require_broadcast(call.op, name, dout.shape, shape)
     return dout
 
 

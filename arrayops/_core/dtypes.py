@@ -1,6 +1,5 @@
 """One description of dtypes for every library, and the rules that relate them."""
 
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -9,25 +8,21 @@ import numpy as np
 from arrayops._core.typing import Array, Namespace
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class DType:
     """A dtype, whichever library spells it. There is one instance of each: compare with `is`."""
 
-    name: str
-    kind: str  # as in NumPy: b, i, u, f or c
-    itemsize: int
+    __slots__ = ("is_complex", "is_floating", "is_integer", "itemsize", "kind", "name")
 
-    @property
-    def is_integer(self) -> bool:
-        return self.kind in "iu"
+    def __init__(self, name: str, kind: str, itemsize: int) -> None:
+        self.name = name
+        self.kind = kind  # as in NumPy: b, i, u, f or c
+        self.itemsize = itemsize
+        self.is_integer = kind in "iu"
+        self.is_floating = kind in "fc"
+        self.is_complex = kind == "c"
 
-    @property
-    def is_floating(self) -> bool:
-        return self.kind in "fc"
-
-    @property
-    def is_complex(self) -> bool:
-        return self.kind == "c"
+    def __repr__(self) -> str:
+        return self.name
 
 
 _NUMPY_DTYPES = map(np.dtype, "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split())  # noqa: SIM905

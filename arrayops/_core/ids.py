@@ -1,5 +1,6 @@
 """Ids, `padding_idx=` and `bounds=`: which table row, if any, each id stands for."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from arrayops._core.typing import Array, Namespace
 NO_ROW = -1
 
 
-class Lookup(NamedTuple):
+@dataclass(slots=True)  # quicker to make than a NamedTuple
+class Lookup:
     """The checked id arguments of one call."""
 
     ids: Array
@@ -50,8 +52,10 @@ def read_lookup(call: Call, table: Array, ids: Any, padding_idx: Any, bounds: An
     dtype = dtypes.recognise(array.dtype)
     if dtype is None or dtype.kind not in "iu":
         array = _python_integers(op, ids, array)
-    elif isinstance(ids, list | tuple) and any(
-        np.asarray(item).dtype.kind == "b" for item in sample_items(op, "ids", ids)
+    elif (
+        array is not ids
+        and isinstance(ids, list | tuple)
+        and any(np.asarray(item).dtype.kind == "b" for item in sample_items(op, "ids", ids))
     ):
         raise TypeError(f"{op}: ids holds bools among its integers; expected integers alone.")
     return Lookup(array, xp, rows, padding, bounds == "raise")
@@ -59,8 +63,8 @@ def read_lookup(call: Call, table: Array, ids: Any, padding_idx: Any, bounds: An
 
 def find_rows(call: Call, lookup: Lookup) -> RowIndex:
     """Check the ids where they are, before a cast to the table's index dtype could wrap them."""
-    ids, xp, rows, padding, raises = lookup
-    index = xp.reshape(ids, (-1,))
+    xp, rows, padding, raises = lookup.xp, lookup.rows, lookup.padding, lookup.raises
+    index = xp.reshape(lookup.ids, (-1,))
     if xp is not NUMPY:
         # An unsigned id that is too large turns negative here, and so stays bad.
         index = dtypes.astype(xp, index, call.default_dtype("indexing"))

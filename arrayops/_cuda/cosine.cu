@@ -16,7 +16,7 @@ struct Cosine {
     }
   }
 
-  static DEVICE Result finish(const State& moments) {
+  static DEVICE Result finish(const State& moments, float64) {
     if constexpr (same<Result, Geometry<Real>>) {
       return Result::of(moments);
     } else {

@@ -6,18 +6,16 @@ from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from arrayops._core.dtypes import DTYPES, DType, accumulator, promote
+from arrayops._core.dtypes import DType, accumulator, promote
 from arrayops._core.shapes import broadcast_axes, lined_up_shape, reduced_shape
 from arrayops._core.typing import Array, Axes, Shape
-from arrayops._cuda import cosine_rows, reduce
+from arrayops._cuda import cosine_one_y, reduce, vectors
 from arrayops._cuda.elementwise import deliver
 from arrayops._cuda.launch import Launch, Step, prepare, template
 from arrayops._cuda.layout import Element, Operand, Struct, dense, describe, planner, reshaped
-from arrayops._cuda.memory import can_write, empty_like, entry_point, on_device, scratch, target
+from arrayops._cuda.memory import entry_point, on_device, scratch, target, target_like
 
 _FILE = "cosine_gradients.cu"
-# A longer column has left the cache by the time that its block reads it again.
-_CACHED_COLUMN = 256
 
 
 @cache
@@ -50,16 +48,14 @@ def cos_sim_grad(
     out: tuple[Array | None, Array | None],
 ) -> tuple[Array, Array]:
     dout = on_device(dout)
-    dx = out[0] if can_write(out[0], x_dtype, (x, y, dout)) else empty_like(x, x_dtype)
-    dy = out[1] if can_write(out[1], y_dtype, (x, y, dout)) else empty_like(y, y_dtype)
-    plan = plan_gradient(full, axis, keepdims, *map(describe, (x, y, dout, dx, dy)))
-    arrays = x, y, dout, dx, dy, scratch(plan.geometry_bytes) if plan.geometry_bytes else None
-    for passes, pick in plan.stages:
-        reduce.run(passes, *pick(arrays))
+    dx = target_like(x, x_dtype, out[0], x, y, dout)
+    dy = target_like(y, y_dtype, out[1], x, y, dout)
+    given = describe(x), describe(y), describe(dout), describe(dx), describe(dy)
+    plan_gradient(full, axis, keepdims, x_dtype, y_dtype, *given)(x, y, dout, dx, dy)
     return deliver(dx, out[0]), deliver(dy, out[1])
 
 
-# Positions in `arrays` above. GEOMETRY has a Geometry for each pair, or else is null.
+# Positions among the arrays of a BroadcastPlan. GEOMETRY has a Geometry for each pair, or is null.
 X, Y, DOUT, DX, DY, GEOMETRY = range(6)
 
 
@@ -69,19 +65,31 @@ class Stage(NamedTuple):
     arrays: tuple[int, ...]  # its output, then the inputs of its first step
 
 
-class GradientPlan(NamedTuple):
+class BroadcastPlan(NamedTuple):
     geometry_bytes: int
     stages: list[tuple[list[Launch], Callable[[tuple[Any, ...]], tuple[Any, ...]]]]
 
+    def __call__(self, *arrays: Array) -> None:
+        arrays += (scratch(self.geometry_bytes) if self.geometry_bytes else None,)
+        for passes, pick in self.stages:
+            reduce.run(passes, *pick(arrays))
+
 
 @planner
-def plan_gradient(full: Shape, axis: int, keepdims: bool, *given: Operand) -> GradientPlan:
+def plan_gradient(
+    full: Shape, axis: int, keepdims: bool, x_dtype: DType, y_dtype: DType, *given: Operand
+) -> vectors.Plan | BroadcastPlan:
     """For x, y, dout, dx and dy: one kernel for both gradients where the layout allows it."""
     x, y, dout, dx, dy = given
-    real = accumulator(promote(DTYPES[dx[0].name], DTYPES[dy[0].name]))
+    real = accumulator(promote(x_dtype, y_dtype))
     struct = Struct(template("Geometry", real), 5 * real.itemsize)
-    geometry = dense(struct, reduced_shape(full, (axis,), True))
+    find_geometry = cosine_op(real, struct)
     dout = reshaped(dout, lined_up_shape(dout[1], len(full), (axis,), keepdims))
+    if not broadcast_axes(x[1], full) and not broadcast_axes(y[1], full):
+        pairs = find_geometry._replace(file=_FILE, name=template("PairGradients", real))
+        op = vectors.VectorMap(pairs, struct, real, inputs=3, folded=2)
+        return vectors.plan(op, (axis,), reshaped(x, full), y, dout, dx, dy)
+    geometry = dense(struct, reduced_shape(full, (axis,), True))
     operands = x, y, dout, dx, dy, geometry
 
     def reduction(op: reduce.Reduction, axes: Axes, out: int, *inputs: int) -> Stage:
@@ -93,27 +101,18 @@ def plan_gradient(full: Shape, axis: int, keepdims: bool, *given: Operand) -> Gr
         op = reduce.Reduction(_FILE, template("CosineGradient", real, element, side == DY), real)
         return reduction(op, broadcast_axes(shape, full), side, X, Y, GEOMETRY, DOUT)
 
-    find_geometry = cosine_op(real, struct)
-    # The row kernel lets only its y be a single row, so a single x takes that place.
+    # The gradients are symmetric, so a single x can take the place of the single y.
     a, b, da, db = (Y, X, DY, DX) if broadcast_axes(x[1], full) else (X, Y, DX, DY)
     row_operands = (operands[k] for k in (a, b, DOUT, da, db))
-    if axis == len(full) - 1 and (rows := cosine_rows.steps(real, full, *row_operands)):
+    if axis == len(full) - 1 and (rows := cosine_one_y.steps(real, full, *row_operands)):
         stages = [reduction(find_geometry, (axis,), GEOMETRY, a, b)] if rows.needs_geometry else []
         stages.append(Stage(rows.steps, rows.ahead, (db, da, a, b, DOUT, GEOMETRY)))
-    elif x[1] == y[1] and (columns := reduce.columns_step(find_geometry, geometry, *operands[:5])):
-        step, is_one_part = columns
-        is_long = not is_one_part or full[axis] > _CACHED_COLUMN
-        name = template("CosineColumnGradients", step.instantiation, is_long)
-        stages = [reduction(find_geometry, (axis,), GEOMETRY, X, Y)] if is_long else []
-        stages.append(
-            Stage([step._replace(instantiation=name)], [], (GEOMETRY, X, Y, DOUT, DX, DY))
-        )
     else:
         stages = [reduction(find_geometry, (axis,), GEOMETRY, X, Y), one_side(DX), one_side(DY)]
 
     steps = [step for stage in stages for step in stage.steps]
     launches = iter(prepare(_FILE, steps, [step for stage in stages for step in stage.ahead]))
-    return GradientPlan(
+    return BroadcastPlan(
         struct.itemsize * math.prod(geometry[1]) if len(stages) > 1 else 0,
         [([next(launches) for _ in stage.steps], itemgetter(*stage.arrays)) for stage in stages],
     )

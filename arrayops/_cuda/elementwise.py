@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from arrayops._core.dtypes import DType
+from arrayops._core.dtypes import DType, native_dtype
 from arrayops._core.typing import Array, Axes
 from arrayops._cuda import memory
 from arrayops._cuda.launch import BLOCK_THREADS, OPTIONS, divide_up, kernel_name, program, template
@@ -18,6 +18,7 @@ from arrayops._cuda.layout import (
     Axis,
     Element,
     Operand,
+    dense,
     describe,
     merged_axes,
     planner,
@@ -38,12 +39,21 @@ def elementwise(
     op: Op, x: Array, other: Array, mask: Array | None, dtype: DType, out: Array | None
 ) -> Array:
     """`op(x, other)` in the shape of `x`. `other` is an array that broadcasts, or a host scalar."""
+    if (
+        out is None
+        and mask is None
+        and (fresh := plan_new(op, dtype, describe(x), describe(other)))
+    ):
+        shape, native, kernel, packs, scalars = fresh
+        result = cupy.ndarray(shape, native)
+        kernel(*scalars, x, other, result, size=packs, block_size=BLOCK_THREADS)
+        return result
     if out is not None:
         read_later = [a for a in (x, other, mask) if not _same_elements(a, out)]
         if memory.can_write(out, dtype, read_later):
             _fill(op, out, (x, other), mask, keep=True)
             return out
-    result = memory.empty_like(x, dtype)
+    result = memory.target_like(x, dtype)
     _fill(op, result, (x, other), mask, keep=False)
     if out is None:
         return result
@@ -110,6 +120,17 @@ class _Form(NamedTuple):
     element: Element
     access: str
     by_value: bool
+
+
+@planner
+def plan_new(op: Op, dtype: DType, *inputs: Operand) -> tuple[Any, ...] | None:
+    """All that the usual call needs, in one look-up: flat inputs and a new, C-ordered result."""
+    element, shape, *_ = inputs[0]
+    if inputs[0][:3] != dense(element, shape)[:3]:
+        return None
+    kernel, packs, scalars, _, as_they_are = plan(op, dense(dtype, shape), *inputs)
+    native = native_dtype(cupy, dtype)
+    return (shape, native, kernel, packs, scalars) if as_they_are and packs else None
 
 
 @planner

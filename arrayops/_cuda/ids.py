@@ -1,6 +1,7 @@
 """Bringing ids to the kernels, and a bad one back as an IndexError."""
 
 import threading
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -21,9 +22,8 @@ class _Flag(threading.local):
     """
 
     def __init__(self) -> None:
-        self.array = cupyx.zeros_pinned(1, np.uint8)
-        self.byte = memoryview(self.array)
-        self.address = self.array.ctypes.data
+        array = cupyx.zeros_pinned(1, np.uint8)
+        self.byte_and_address = memoryview(array), array.ctypes.data
 
 
 @cache
@@ -44,8 +44,9 @@ class DeviceIds:
         if lookup.xp is NUMPY:
             self.array = find_rows(call, lookup).index
             return
-        ids = aligned(lookup.ids)
-        self.array = ids if ids.flags.c_contiguous else ids.copy()
+        ids = self.array = lookup.ids
+        if ids.data.ptr % ids.itemsize or not ids.flags.c_contiguous:
+            self.array = aligned(ids).copy()
         if not lookup.raises:
             return
         self._wait_for = cupy.cuda.get_current_stream()
@@ -54,9 +55,8 @@ class DeviceIds:
                 f'{call.op}: bounds is "raise", which waits for the GPU, and a CUDA graph is being '
                 'captured; expected bounds="zero".'
             )
-        self._flag = _flag()
-        self._flag.byte[0] = 0
-        self.flag_address = self._flag.address
+        self._flag, self.flag_address = _flag().byte_and_address
+        self._flag[0] = 0
 
     def mark_checked(self, *, wait: bool) -> None:
         """The kernels queued so far check every id, so later ones needn't be waited for."""
@@ -72,6 +72,6 @@ class DeviceIds:
             return
         self._wait_for.synchronize()
         self._wait_for = None
-        if self._flag.byte[0]:
+        if self._flag[0]:
             on_host = self.array.get().reshape(self._lookup.ids.shape)
-            find_rows(self._call, self._lookup._replace(ids=on_host, xp=NUMPY))
+            find_rows(self._call, replace(self._lookup, ids=on_host, xp=NUMPY))

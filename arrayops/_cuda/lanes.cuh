@@ -61,3 +61,27 @@ DEVICE Pack<T, N> add_across_y(Pack<T, N> values) {
   }
   return values;
 }
+
+// For rows with too few lanes (threadIdx.x) for their stores to fill a sector: a warp's rows, which
+// follow each other in memory, go out together. A row has `length` items, of which a lane holds
+// every LANES-th. `rows_left` counts from the thread's own, and may be 0 or less.
+template <int LANES, class T, int N>
+DEVICE void store_short_row(char* row, int length, int64 rows_left, const Pack<T, N>& items) {
+  __shared__ Words<T> of_block[BLOCK_THREADS * N];
+  const int thread = threadIdx.y * LANES + threadIdx.x, in_warp = thread % 32;
+  const int rows_before = in_warp / LANES;
+  Words<T>* of_warp = of_block + (thread - in_warp) * N;
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    const int item = threadIdx.x + k * LANES;
+    if (item < length) of_warp[rows_before * length + item] = bit_cast<Words<T>>(items.at[k]);
+  }
+  __syncwarp();
+  const int count = min(rows_left + rows_before, int64(32 / LANES)) * length;
+  Words<T>* out = reinterpret_cast<Words<T>*>(row) - rows_before * length;
+#pragma unroll
+  for (int k = in_warp; k < in_warp + 32 * N; k += 32) {
+    if (k < count) out[k] = of_warp[k];
+  }
+  __syncwarp();
+}

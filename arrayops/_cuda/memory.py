@@ -36,8 +36,10 @@ def empty(shape: Shape, dtype: DType) -> Array:
     return cupy.ndarray(shape, native_dtype(cupy, dtype))
 
 
-def empty_like(x: Array, dtype: DType) -> Array:
-    """Its axes lie in memory as those of `x` do, so that a kernel can walk both together."""
+def target_like(x: Array, dtype: DType, out: Array | None = None, *inputs: Array | None) -> Array:
+    """Like `target`. A new array's axes lie in memory as those of `x` do."""
+    if out is not None and can_write(out, dtype, inputs):
+        return out
     if x.flags.c_contiguous or 0 in x.strides:
         return cupy.ndarray(x.shape, native_dtype(cupy, dtype))
     return cupy.empty_like(x, native_dtype(cupy, dtype))
@@ -91,4 +93,4 @@ def target(
         and (not contiguous or out.flags.c_contiguous)
     ):
         return out
-    return empty(shape, dtype)
+    return cupy.ndarray(shape, native_dtype(cupy, dtype))

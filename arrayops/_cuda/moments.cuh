@@ -71,39 +71,33 @@ struct QuickMoments {
   DEVICE Moments<Real> as_careful() const { return {x.as_careful(), y.as_careful(), xy}; }
 };
 
-// A vector's length is 1 / (scale * inverse), which itself may not be representable.
-template <class Real>
-struct Length {
-  Real scale, inverse;
-
-  static DEVICE Length of(const Squares<Real>& squares) {
-    return {scale_for<Real>(squares.exponent), Real{rsqrt(plain(squares.total))}};
-  }
-};
-
-// What the gradients need to know of a pair. All zero if either vector is.
+// What the gradients need to know of a pair.
 template <class Real>
 struct Geometry {
   Length<Real> x, y;
   Real cosine;
 
   static DEVICE Geometry of(const Moments<Real>& moments) {
-    if (moments.has_zero_vector()) return {};
     const auto x = Length<Real>::of(moments.x), y = Length<Real>::of(moments.y);
     return {x, y, moments.xy * x.inverse * y.inverse};
   }
 
-  // One element of the gradient for x, or with FOR_Y that for y. Unless SCALED, the scales are 1.
-  template <bool FOR_Y, bool SCALED, class X, class Y>
-  DEVICE Real gradient(X x_element, Y y_element, Real dout) const {
-    const auto times_scale = [](Real value, Length<Real> length) {
-      return SCALED ? value * length.scale : value;
-    };
-    const Real x_unit = times_scale(convert<Real>(x_element), x) * x.inverse;
-    const Real y_unit = times_scale(convert<Real>(y_element), y) * y.inverse;
-    const Real across =
-        multiply_add(Real{} - cosine, FOR_Y ? y_unit : x_unit, FOR_Y ? x_unit : y_unit);
-    const Length<Real> own = FOR_Y ? y : x;
-    return times_scale(across * (is_zero(x.scale) ? Real{} : dout) * own.inverse, own);
+  // A pair with a zero vector counts for nothing, whatever `dout` holds.
+  template <class Dout>
+  DEVICE Real weight(Dout dout) const {
+    return is_zero(x.inverse) | is_zero(y.inverse) ? Real{} : convert<Real>(dout);
+  }
+
+  // An element of the part of the other unit vector that is at right angles to one's own.
+  DEVICE Real across(Real own, Real other) const {
+    return multiply_add(Real{} - cosine, own, other);
+  }
+
+  // One element of the gradient for x, or with FOR_Y that for y.
+  template <bool FOR_Y, class X, class Y, class Dout>
+  DEVICE Real gradient(X x_element, Y y_element, Dout dout) const {
+    const Real x_unit = x.unit(x_element), y_unit = y.unit(y_element);
+    return FOR_Y ? y.divide(across(y_unit, x_unit) * weight(dout))
+                 : x.divide(across(x_unit, y_unit) * weight(dout));
   }
 };

@@ -28,7 +28,7 @@ struct SquaredNorm {
     }
   }
 
-  static DEVICE Result finish(State squares) {
+  static DEVICE Result finish(State squares, float64) {
     const Real unit = power_of_two<Real>(squares.exponent - BIAS<Real>);
     return convert<Result>(squares.total * unit * unit);
   }

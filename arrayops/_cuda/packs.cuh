@@ -78,6 +78,18 @@ DEVICE auto generate(F f) {
   return pack;
 }
 
+// 16 bytes from any address. Up to 16 bytes on either side of them are read too.
+template <class T>
+DEVICE T load_shifted(const char* address, bool present) {
+  const uint32 offset = uint64(address) % 16;
+  const auto around = load<Pack<uint32, 8>>(address - offset, present);
+  const auto by_8 =
+      generate<6>([&](int k) { return offset & 8 ? around.at[k + 2] : around.at[k]; });
+  const auto by_4 = generate<5>([&](int k) { return offset & 4 ? by_8.at[k + 1] : by_8.at[k]; });
+  return bit_cast<T>(
+      generate<4>([&](int k) { return __funnelshift_r(by_4.at[k], by_4.at[k + 1], 8 * offset); }));
+}
+
 template <class T, int N>
 DEVICE Pack<T, N> operator+(const Pack<T, N>& a, const Pack<T, N>& b) {
   return generate<N>([&](int k) -> T { return a.at[k] + b.at[k]; });

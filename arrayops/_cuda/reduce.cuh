@@ -5,14 +5,14 @@
 //   fold<CAREFUL>(...)  The State of a batch, given one Pack for each input; zeros pad a short
 //                       batch. Unless CAREFUL it may return a quicker kind of sum instead, which
 //                       has is_safe() and as_careful().
-//   Result, finish(State)
+//   Result, finish(State, parameter)
 #include "lanes.cuh"
 #include "scaling.cuh"
 
 template <class Op>
 struct Masked : Op {
-  template <bool CAREFUL, class T, int N>
-  static DEVICE auto fold(const Pack<T, N>& x, const Pack<bool, N>& keep) {
+  template <bool CAREFUL, class T, int N, class... Unused>
+  static DEVICE auto fold(const Pack<T, N>& x, const Pack<bool, N>& keep, const Unused&...) {
     return Op::template fold<CAREFUL>(
         generate<N>([&](int k) { return keep.at[k] ? x.at[k] : T{}; }));
   }
@@ -27,13 +27,30 @@ struct Partials : Op {
   }
 };
 
+// How an input lies along the reduced axis.
+enum class Along {
+  ALIGNED,
+  SHIFTED,  // its packs may be misaligned where those of input 0 are aligned
+  CONSTANT
+};
+
 // Input number INDEX. A load brings WIDTH elements, or one that stands for them all because the
 // input is broadcast. If it is SHARED, it is the same for every row.
-template <int INDEX, class T, int WIDTH, bool SHARED>
+template <int INDEX, class T, int WIDTH, bool SHARED, Along ALONG>
 struct Input {
   static constexpr int index = INDEX, width = WIDTH;
   static constexpr bool shared = SHARED;
+  static constexpr Along along = ALONG;
   using Element = T;
+
+  template <int N>
+  static DEVICE Pack<T, N> read(const char* address, bool present = true) {
+    if constexpr (ALONG == Along::SHIFTED) {
+      return load_shifted<Pack<T, N>>(address, present);
+    } else {
+      return load<Pack<T, N>>(address, present);
+    }
+  }
 };
 
 enum Direction {
@@ -54,6 +71,8 @@ struct Reduce {
   static constexpr int OUT = sizeof...(Inputs);
   static constexpr bool BY_ROW = DIRECTION != COLUMNS;
   static constexpr int STEP = BY_ROW ? WIDTH : 1;  // elements of the reduced axis in one load
+  // Packs at each end of a row that count as its edges, so that shifted loads stay inside it.
+  static constexpr int MARGIN = ((Inputs::along == Along::SHIFTED) || ...);
 
   struct Layout {                  // strides are in bytes, and the output's come last
     int64 length;                  // of the reduced axis, in elements
@@ -61,6 +80,7 @@ struct Reduce {
     int64 slots, tiles;            // a tile is the slots of one block
     int64 is_last;                 // whether to write Results, or else partial States
     int64 part_stride;             // of the output
+    float64 parameter;             // of the op
     int64 element_stride[OUT];     // along the reduced axis
     int64 load_stride[OUT];        // from one load of a lane to its next
     int64 result_stride[OUT + 1];  // from one result of a thread to its next
@@ -86,16 +106,22 @@ struct Reduce {
   template <class In>
   using Batch = Pack<Pack<Loaded<In>, ROWS_OF<In>>, UNROLL>;
 
+  static DEVICE bool is_present(const Work& work, int steps_left, int step, int row) {
+    return (ONE_BATCH || step * work.lanes < steps_left) && row * row_gap() < work.slots_left;
+  }
+
   template <class In>
   static DEVICE Batch<In> load_batch(const Layout& layout, const Work& work, char*& next,
                                      int steps_left) {
-    return generate<UNROLL>([&](int k) {
+    constexpr bool CONSTANT = In::along == Along::CONSTANT;  // then the steps share one load
+    return generate<UNROLL>([&](int step) {
       const auto rows = generate<ROWS_OF<In>>([&](int row) {
-        const bool present =
-            (ONE_BATCH || k * work.lanes < steps_left) && row * row_gap() < work.slots_left;
-        return load<Loaded<In>>(next + row * layout.result_stride[In::index], present);
+        const auto loaded =
+            In::template read<In::width>(next + row * layout.result_stride[In::index],
+                                         is_present(work, steps_left, CONSTANT ? 0 : step, row));
+        return !CONSTANT || is_present(work, steps_left, step, row) ? loaded : Loaded<In>{};
       });
-      next += layout.load_stride[In::index];
+      if (!CONSTANT) next += layout.load_stride[In::index];
       return rows;
     });
   }
@@ -113,18 +139,24 @@ struct Reduce {
         [&](int k) { return Op::template fold<false>(elements<Inputs>(batches, k)...); });
   }
 
-  // Adds the elements that lie outside whole packs to `total`.
-  template <bool CAREFUL, class Total, class... Pointers>
-  static DEVICE void add_edges(const Layout& layout, const Work& work, Total& total,
-                               Pointers... inputs) {
+  // Calls f with the position of each of the thread's elements that lie outside whole packs.
+  template <class F>
+  static DEVICE void for_each_edge(const Layout& layout, const Work& work, F f) {
     if constexpr (DIRECTION == RAGGED_ROWS) {
 #pragma unroll 1
       for (int edge = work.lane; edge < work.edges; edge += work.lanes) {
-        const int64 element = edge < work.head ? edge : layout.length - work.edges + edge;
-        total = total + Op::template fold<CAREFUL>(load<Pack<typename Inputs::Element, 1>>(
-                            inputs + element * layout.element_stride[Inputs::index])...);
+        f(edge < work.head ? edge : layout.length - work.edges + edge);
       }
     }
+  }
+
+  template <bool CAREFUL, class Total, class... Pointers>
+  static DEVICE void add_edges(const Layout& layout, const Work& work, Total& total,
+                               Pointers... inputs) {
+    for_each_edge(layout, work, [&](int64 edge) {
+      total = total + Op::template fold<CAREFUL>(load<Pack<typename Inputs::Element, 1>>(
+                          inputs + edge * layout.element_stride[Inputs::index])...);
+    });
   }
 
   template <class... Pointers>
@@ -161,7 +193,7 @@ struct Reduce {
 
   template <class In>
   static DEVICE auto load_step(const Layout& layout, char*& next) {
-    const auto loaded = load<Pack<typename In::Element, BY_ROW ? In::width : 1>>(next);
+    const auto loaded = In::template read<(BY_ROW ? In::width : 1)>(next);
     next += layout.load_stride[In::index];
     return generate<STEP>([&](int k) { return loaded.at[k % In::width]; });
   }
@@ -188,11 +220,12 @@ struct Reduce {
     return across_lanes(total).at[0];
   }
 
-  template <class... Pointers>
-  static DEVICE Pack<State, RESULTS> add_up(const Layout& layout, const Work& work,
-                                            Pointers... inputs) {
-    const auto quick = add_up_quickly(layout, work, inputs...);
-    if constexpr (same<decltype(quick), const Pack<State, RESULTS>>) {
+  // The quick totals as States, or careful ones if they prove unsafe.
+  template <class Quick, class... Pointers>
+  static DEVICE Pack<State, RESULTS> made_safe(const Layout& layout, const Work& work,
+                                               const Pack<Quick, RESULTS>& quick,
+                                               Pointers... inputs) {
+    if constexpr (same<Quick, State>) {
       return quick;
     } else {
       auto states = generate<RESULTS>([&](int k) { return quick.at[k].as_careful(); });
@@ -213,6 +246,10 @@ struct Reduce {
       }
       return states;
     }
+  }
+
+  static DEVICE auto finish(const Layout& layout, const Pack<State, RESULTS>& states) {
+    return generate<RESULTS>([&](int k) { return Op::finish(states.at[k], layout.parameter); });
   }
 
   template <class T>
@@ -250,10 +287,11 @@ struct Reduce {
     work.slots_left = min(layout.slots - slot, int64(BLOCK_THREADS * RESULTS));
     if constexpr (DIRECTION == RAGGED_ROWS) {
       const int heads[] = {int((0 - uint64(inputs) / sizeof(typename Inputs::Element)) % WIDTH)...};
-      work.head = min(int64(heads[0]), layout.length);
+      work.head = min(int64(heads[0] + MARGIN * WIDTH), layout.length);
     }
-    const int64 steps = uint64(layout.length - work.head) / STEP,
-                before = part * layout.steps_per_part;
+    int64 steps = uint64(layout.length - work.head) / STEP;
+    if (MARGIN && steps > 0) --steps;
+    const int64 before = part * layout.steps_per_part;
     work.start = work.head + before * STEP;
     if (work.slots_left > 0) {
       work.steps = min(layout.steps_per_part, steps - before);
@@ -266,11 +304,10 @@ struct Reduce {
   template <class... Pointers>
   static DEVICE void run(const Layout& layout, char* out, Pointers... inputs) {
     const Work work = find_work(layout, out, inputs...);
-    const auto states = add_up(layout, work, inputs...);
+    const auto states = made_safe(layout, work, add_up_quickly(layout, work, inputs...), inputs...);
     if (work.lane != 0 || work.slots_left <= 0) return;
     if (layout.is_last) {
-      const auto results = generate<RESULTS>([&](int k) { return Op::finish(states.at[k]); });
-      write(out, layout.result_stride[OUT], work.slots_left, results);
+      write(out, layout.result_stride[OUT], work.slots_left, finish(layout, states));
     } else {
       write(out, layout.result_stride[OUT], work.slots_left, states);
     }

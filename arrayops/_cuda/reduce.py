@@ -1,6 +1,7 @@
 """Reductions of any layout, planned as a few passes of the kernel in reduce.cuh."""
 
 import math
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class Reduction(NamedTuple):
     file: str
     name: str
     state: Element
+    parameter: float = 0.0
 
     def masked(self) -> "Reduction":
         return self._replace(name=template("Masked", self.name))
@@ -75,23 +77,8 @@ def partial_step(op: Reduction, vector: Operand) -> Step:
     """A pass over a 1-D array that writes one partial State for each of its blocks."""
     element, (length,), _, _ = vector
     along, kept = Axis(length, (element.itemsize, 0)), [Axis(1, (0, 0))]
-    tiling = tile_rows(along, kept, [vector], is_first=True)
-    return _step(op.name, op.state, tiling, along, kept, (vector,), op.state.itemsize)
-
-
-def columns_step(op: Reduction, out: Operand, *inputs: Operand) -> tuple[Step, bool] | None:
-    """A first pass in which every part points at `out` itself, and whether there is just one part.
-
-    `out` has length 1 along the reduced axis. None unless that axis runs across memory.
-    """
-    axes = merged_axes(inputs[0][1], (*inputs, out))
-    position = next((index for index, axis in enumerate(axes) if not axis.strides[-1]), 0)
-    if position == 0 or 0 in inputs[0][1]:
-        return None
-    along = axes.pop(position)
-    tiling = tile_columns(along, axes, inputs, op.state.itemsize)
-    step = _step(op.name, op.state, tiling, along, axes, inputs, part_stride=None)
-    return step, tiling.split(along.size)[0] == 1
+    tiling = tile_rows(along, kept, [vector])
+    return one_step(op, op.name, tiling, along, kept, (vector,), op.state.itemsize)
 
 
 def finishing_steps(op: Reduction, out: Operand, partials: Operand) -> list[Step]:
@@ -99,6 +86,17 @@ def finishing_steps(op: Reduction, out: Operand, partials: Operand) -> list[Step
     kept = (1, *partials[1][1:])
     merged = merged_axes(partials[1], (partials, reshaped(out, kept)))
     return _steps(op, merged, (partials,), is_first=False)
+
+
+def split_axes(axes: list[Axis], operands: int) -> tuple[int, Axis, list[Axis]]:
+    """The position of the longest reduced axis, that axis, and the others.
+
+    The last stride of an axis is the result's, so reduced axes are those where it is 0.
+    """
+    reduced = (index for index, axis in enumerate(axes) if not axis.strides[-1])
+    position = max(reduced, key=lambda index: axes[index].size, default=len(axes))
+    unit = [Axis(1, (0,) * operands)]
+    return position, [*axes, *unit][position], axes[:position] + axes[position + 1 :] or unit
 
 
 def _steps(
@@ -109,23 +107,16 @@ def _steps(
     is_first: bool = True,
     is_ahead: bool = False,
 ) -> list[Step]:
-    """Reduce the longest reduced axis, or shorten it, and go on with what that leaves.
-
-    The last stride of an axis is the result's, so reduced axes are those where it is 0.
-    """
-    unit = Axis(1, (0,) * (len(inputs) + 1))
-    reduced = [index for index, axis in enumerate(axes) if not axis.strides[-1]]
-    position = max(reduced, key=lambda index: axes[index].size, default=len(axes))
-    along = axes[position] if reduced else unit
-    kept = axes[:position] + axes[position + 1 :] or [unit]
+    """Reduce the longest reduced axis, or shorten it, and go on with what that leaves."""
+    position, along, kept = split_axes(axes, len(inputs) + 1)
     if position == 0:
         tiling = tile_rows(along, kept, inputs, is_first=is_first)
     else:
         tiling = tile_columns(along, kept, inputs, op.state.itemsize)
     name = op.name if is_first else template("Partials", op.name)
     parts = 2 if is_ahead and tiling.may_split else tiling.split(along.size)[0]
-    if parts == 1 and len(reduced) <= 1:
-        return [_step(name, op.state, tiling, along, kept, inputs, part_stride=None)]
+    if parts == 1 and sum(not axis.strides[-1] for axis in axes) <= 1:
+        return [one_step(op, name, tiling, along, kept, inputs)]
 
     # The partial states lie in the order of the input, with the parts in place of `along`.
     left = [*axes[:position], Axis(parts, along.strides), *axes[position + 1 :]]
@@ -133,7 +124,7 @@ def _steps(
     _, shape, strides, _ = partials
     written = [Axis(a.size, (*a.strides[:-1], s)) for a, s in zip(left, strides[::-1], strict=True)]
     part_stride = written.pop(position).strides[-1]
-    step = _step(name, op.state, tiling, along, written or [unit], inputs, part_stride)
+    step = one_step(op, name, tiling, along, written or kept, inputs, part_stride)
     results = (op.state, shape, tuple(axis.strides[-1] for axis in reversed(left)), 0)
     return [
         step._replace(scratch_bytes=op.state.itemsize * math.prod(shape)),
@@ -141,14 +132,14 @@ def _steps(
     ]
 
 
-def _step(
+def one_step(
+    op: Reduction,
     name: str,
-    state: Element,
     tiling: Tiling,
     along: Axis,
     kept: list[Axis],
     inputs: tuple[Operand, ...],
-    part_stride: int | None,
+    part_stride: int | None = None,
 ) -> Step:
     """One pass. It is the last if there is no `part_stride`."""
     direction, width, unroll, results, block, tiles, *_ = tiling
@@ -159,14 +150,16 @@ def _step(
     else:
         loaded, load_steps, result_steps = along, tiling.lanes * width, block[1]
         slot_axes = kept
-    types = (
-        template("Input", k, element, width if loaded.strides[k] else 1, not kept[0].strides[k])
-        for k, (element, *_) in enumerate(inputs)
-    )
+    types = []
+    for k, (element, *_) in enumerate(inputs):
+        lie = "SHIFTED" if k in tiling.shifted else "ALIGNED" if along.strides[k] else "CONSTANT"
+        own_width, is_shared = width if loaded.strides[k] else 1, not kept[0].strides[k]
+        types.append(template("Input", k, element, own_width, is_shared, f"Along::{lie}"))
     sizes = [axis.size for axis in slot_axes]
     layout = (
         *(along.size, steps_per_part, math.prod(sizes), tiles),
         *(part_stride is None, part_stride or 0),
+        *struct.unpack("q", struct.pack("d", op.parameter)),
         *along.strides[:-1],
         *(stride * load_steps for stride in along.strides[:-1]),
         *(stride * result_steps for stride in kept[0].strides),
@@ -175,7 +168,7 @@ def _step(
     )
     is_one_batch = direction == "ROWS" and 0 < along.size == tiling.fixed_lanes * unroll * width
     shape = (direction, width, unroll, results, tiling.fixed_lanes, is_one_batch, len(kept))
-    instantiation = template("Reduce", name, state.itemsize, *shape, *types)
+    instantiation = template("Reduce", name, op.state.itemsize, *shape, *types)
     return Step(
         instantiation, 1 + len(inputs), tiles * parts, block, layout, 0, tiling.resident_blocks
     )

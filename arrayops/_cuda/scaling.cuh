@@ -106,3 +106,23 @@ struct QuickSquares {
 
   DEVICE Squares<Real> as_careful() const { return {total, is_zero(total) ? 0 : BIAS<Real>}; }
 };
+
+// A vector's length is 1 / (scale * inverse), which itself may not be representable.
+// Dividing by that of a zero vector gives 0.
+template <class Real>
+struct Length {
+  Real scale, inverse;
+
+  static DEVICE Length of(const Squares<Real>& squares) {
+    const Real inverse = is_zero(squares.total) ? Real{} : Real{rsqrt(plain(squares.total))};
+    return {scale_for<Real>(squares.exponent), inverse};
+  }
+
+  // For an element of the vector itself.
+  template <class T>
+  DEVICE Real unit(T element) const {
+    return convert<Real>(element) * scale * inverse;
+  }
+
+  DEVICE Real divide(Real value) const { return value * inverse * scale; }
+};

@@ -10,5 +10,5 @@ struct Sum {
     return sum_as<State>(x);
   }
 
-  static DEVICE Result finish(State total) { return convert<Result>(total); }
+  static DEVICE Result finish(State total, float64) { return convert<Result>(total); }
 };

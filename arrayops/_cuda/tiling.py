@@ -1,5 +1,6 @@
 """How one pass of a reduction shares out its work among threads and blocks."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,8 +16,12 @@ _MOST_ROWS_PER_THREAD = 8
 _SHARING_ROWS = 2  # that take one load of a shared input
 _RESIDENT_BLOCKS = {False: 4, True: 2}  # by whether a row has several lanes
 # Rows this long lose little by taking their misaligned ends an element at a time.
-_RAGGED_FROM_BYTES = 512
+_RAGGED_FROM_BYTES, _SHIFTED_FROM_BYTES = 512, 2048
 _COLUMN_TILE = 32  # slots to a block
+SECTOR_BYTES = 32
+# Of each vector that a thread holds, the bytes in working precision: usually, and at most. The
+# most leaves room for few blocks, which still beats reading a vector twice.
+HELD_BYTES = 96, 160
 
 # A thread adds at most this many batches in a row, which bounds the rounding error of a pass.
 _MOST_BATCHES = 16
@@ -40,14 +45,19 @@ class Tiling(NamedTuple):
     may_split: bool  # at some batch size
     fixed_lanes: int = 0  # if the batch size can't change them
     resident_blocks: int = 0
+    shifted: tuple[int, ...] = ()  # inputs, by position
 
     @property
     def lanes(self) -> int:
         return self.block[self.direction == "COLUMNS"]
 
+    @property
+    def step(self) -> int:
+        return 1 if self.direction == "COLUMNS" else self.width
+
     def split(self, length: int) -> tuple[int, int]:
         """The parts of a reduced axis of this length, and the steps in each."""
-        steps = length if self.direction == "COLUMNS" else length // self.width
+        steps = length // self.step
         batches = max(divide_up(steps, self.lanes * self.unroll), 1)
         if batches > _FEW_BATCHES:
             enough = _ENOUGH_BLOCKS if self.direction == "COLUMNS" else _ENOUGH_ROW_BLOCKS
@@ -63,26 +73,42 @@ def tile_columns(
     most = power_of_two_above(_STATE_BYTES_PER_THREAD // state_bytes + 1) // 2
     width = pack_width(kept[0], [along, *kept[1:]], inputs, most)
     slots = math.prod(axis.size for axis in kept) // width
-    unroll = 1 if along.size == 1 else _loads(width, inputs)[0]
+    unroll = 1 if along.size == 1 else _loads(width * _widest(kept[0], inputs))[0]
     lanes = power_of_two_above(divide_up(along.size, unroll))
     lanes = min(lanes, BLOCK_THREADS // power_of_two_above(min(slots, _COLUMN_TILE)))
     if slots >= _ENOUGH_BLOCKS * BLOCK_THREADS and along.size <= _MOST_BATCHES * unroll:
         lanes = 1  # the slots fill the card by themselves
+    return _columns(slots, width, lanes, unroll)
+
+
+def _columns(slots: int, width: int, lanes: int, unroll: int) -> Tiling:
     tiles = divide_up(slots, BLOCK_THREADS // lanes)
     return Tiling("COLUMNS", width, unroll, width, (divide_up(slots, tiles), lanes), tiles, True)
 
 
 def tile_rows(
-    along: Axis, kept: list[Axis], inputs: Sequence[Operand], *, is_first: bool
+    along: Axis,
+    kept: list[Axis],
+    inputs: Sequence[Operand],
+    *,
+    is_first: bool = True,
+    may_shift: bool = True,
 ) -> Tiling:
     slots = math.prod(axis.size for axis in kept)
-    widest = max(element.itemsize for element, *_ in inputs)
+    widest = _widest(along, inputs)
     direction, width = "ROWS", pack_width(along, kept, inputs) if is_first else 1
-    is_narrow = width * widest < 8 and along.size * widest >= _RAGGED_FROM_BYTES
-    if is_first and (slots == 1 or is_narrow) and _are_aligned_alike(along, kept, inputs, widest):
+    shifted = _shifted_inputs(along, kept, inputs, widest) if is_first else None
+    is_long = along.size * widest >= (_SHIFTED_FROM_BYTES if shifted else _RAGGED_FROM_BYTES)
+    if (
+        shifted is not None
+        and (may_shift or not shifted)
+        and (slots == 1 or (width * widest < 8 and is_long))
+    ):
         direction, width = "RAGGED_ROWS", WORD_BYTES // widest
+    else:
+        shifted = ()
 
-    usual, most = _loads(width, inputs)
+    usual, most = _loads(width * widest)
     lanes, unroll = share_out(along.size // width, most)
     results, resident_blocks = 1, 0
     is_batch = slots == 1 or not is_first  # then the length must not pick the kernel
@@ -101,28 +127,78 @@ def tile_rows(
     tiles = divide_up(slots, block[1] * results)
     may_split = is_batch or along.size // width > _FEW_BATCHES * lanes * unroll
     fixed_lanes = 0 if is_batch else lanes
-    return Tiling(
-        direction, width, unroll, results, block, tiles, may_split, fixed_lanes, resident_blocks
-    )
+    loads = direction, width, unroll, results
+    return Tiling(*loads, block, tiles, may_split, fixed_lanes, resident_blocks, shifted)
 
 
-def _loads(width: int, inputs: Sequence[Operand]) -> tuple[int, int]:
-    load_bytes = width * max(element.itemsize for element, *_ in inputs)
+def are_short(lanes: int, stores: int, stored_bytes: int) -> bool:
+    """Whether rows should go out through `store_short_row`."""
+    return stored_bytes < WORD_BYTES and stores > 1 and lanes * stored_bytes < SECTOR_BYTES
+
+
+def tile_held(
+    streamed: Tiling,
+    along: Axis,
+    kept: list[Axis],
+    operands: Sequence[Operand],
+    real_bytes: int,
+    held: int,
+) -> Tiling | None:
+    """Like `streamed`, but the first `held` operands' vectors are one batch. None if too long."""
+    width, by_row = streamed.width, streamed.direction != "COLUMNS"
+    slots = math.prod(axis.size for axis in kept)
+    steps, stored_bytes = along.size // streamed.step, width * operands[-1][0].itemsize
+    pack_bytes = max(width * real_bytes, stored_bytes)
+    for held_bytes in HELD_BYTES:
+        most = max(held_bytes // pack_bytes, 1)
+        lanes, unroll = share_out(steps, most)
+        if lanes * unroll < steps:
+            continue
+        if not by_row:
+            if BLOCK_THREADS // lanes >= min(SECTOR_BYTES // stored_bytes, slots // width):
+                return _columns(slots // width, width, lanes, unroll)
+            continue
+        rows = min(_loads(stored_bytes)[0] // held, most) // unroll
+        is_simple = streamed.direction == "ROWS" and len(kept) == 1
+        results = min(max(rows, 1), _MOST_ROWS_PER_THREAD) if is_simple else 1
+        block = (lanes, BLOCK_THREADS // lanes)
+        tiles = divide_up(slots, block[1] * results)
+        return Tiling(
+            streamed.direction,
+            width,
+            unroll,
+            results,
+            block,
+            tiles,
+            False,
+            lanes,
+            2 * (held_bytes == HELD_BYTES[0]),
+        )
+    return None
+
+
+def _widest(loaded: Axis, inputs: Sequence[Operand]) -> int:
+    """The largest itemsize among the inputs that change along `loaded`, or else among all."""
+    sizes = [element.itemsize for element, *_ in inputs]
+    return max(itertools.compress(sizes, loaded.strides), default=max(sizes))
+
+
+def _loads(load_bytes: int) -> tuple[int, int]:
     return _LOADS[min(power_of_two_above(load_bytes), WORD_BYTES)]
 
 
-def _are_aligned_alike(
+def _shifted_inputs(
     along: Axis, kept: list[Axis], inputs: Sequence[Operand], widest: int
-) -> bool:
-    """Whether the rows are contiguous, and every input reaches a whole pack at the same element."""
+) -> tuple[int, ...] | None:
+    """The inputs that don't reach a whole pack where the first does. None if rows aren't ragged."""
     if WORD_BYTES % widest or along.strides[0] == 0:
-        return False
-    phases = set()
+        return None
+    phases = {}
     for index, (element, _, _, address) in enumerate(inputs):
-        if along.strides[index] == 0:
-            continue
-        if along.strides[index] != element.itemsize:
-            return False
-        offsets = (address, *(axis.strides[index] for axis in kept))
-        phases.add(tuple(offset // element.itemsize % (WORD_BYTES // widest) for offset in offsets))
-    return len(phases) == 1
+        if along.strides[index] not in (0, element.itemsize):
+            return None
+        if along.strides[index]:
+            offsets = (address, *(axis.strides[index] for axis in kept))
+            phases[index] = [one // element.itemsize % (WORD_BYTES // widest) for one in offsets]
+    shifted = tuple(index for index, phase in phases.items() if phase != phases[0])
+    return shifted if all(inputs[index][0].itemsize == widest for index in shifted) else None

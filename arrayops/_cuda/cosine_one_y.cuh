@@ -1,28 +1,27 @@
-// Both cosine gradients at once, for contiguous rows in pairs or against a single y.
+// Both cosine gradients at once, for contiguous rows against a single y.
 #include "cosine.cu"
 #include "sums.cu"
 
 enum RowLength {
-  SHORT,  // a row has too few lanes for their stores to fill a sector, so a warp stores together
+  SHORT,  // see store_short_row
   WHOLE,  // a row fits in its lanes' registers, so it is read once
   LONG    // it doesn't: its Geometry is given, and a block takes a strip of the columns
 };
 
 // Each lane (threadIdx.x) holds LOADS packs of WIDTH elements; LANES is as in lanes.cuh.
-// With ONE_Y a thread takes several rows in turn, and each block writes the sum of its rows' dy as
-// one row of `dy`.
+// A thread takes several rows in turn, and each block writes the sum of its rows' dy as one row of
+// `dy`.
 template <class Real, class X, class Y, class Dout, class Dx, class Dy, int WIDTH, int LOADS,
-          int LANES, bool ONE_Y, RowLength LENGTH>
-struct CosineRowGradients {
+          int LANES, RowLength LENGTH>
+struct CosineOneYGradients {
   static constexpr int HELD = WIDTH * LOADS;
-  static constexpr bool SCALED = can_be_unsafe<X> || can_be_unsafe<Y>;
   using Held = Pack<Real, HELD>;
 
   struct Layout {
     int64 rows, packs;  // `packs` to a row
     int64 strips;       // blocks to a row
     int64 rounds;       // rows that a thread takes
-    int64 x_stride, y_stride, dout_stride;
+    int64 x_stride, dout_stride;
     int64 dy_is_partial;  // then it holds Real, not Dy
   };
 
@@ -72,55 +71,26 @@ struct CosineRowGradients {
   static DEVICE void store_row(const Layout& layout, char* rows, int64 row, Strip strip,
                                const Held& values) {
     if constexpr (LENGTH == SHORT) {
-      using Item = Word<Pack<T, WIDTH>>;
-      __shared__ Item of_block[BLOCK_THREADS * LOADS];
-      const int thread = threadIdx.y * x_lanes<LANES>() + threadIdx.x, in_warp = thread % 32;
-      const int rows_before = in_warp / LANES;
-      Item* of_warp = of_block + (thread - in_warp) * LOADS;
-      store_packs<T>(reinterpret_cast<char*>(of_warp + rows_before * strip.packs), strip.packs,
-                     values);
-      __syncwarp();
-      const int64 first_row = row - rows_before;
-      const int items = min(layout.rows - first_row, int64(32 / LANES)) * strip.packs;
-      Item* out = reinterpret_cast<Item*>(address_of<T>(layout, rows, first_row, strip));
-#pragma unroll
-      for (int k = in_warp; k < in_warp + 32 * LOADS; k += 32) {
-        if (k < items) out[k] = of_warp[k];
-      }
-      __syncwarp();
+      store_short_row<LANES>(address_of<T>(layout, rows, row, strip), strip.packs,
+                             layout.rows - row,
+                             bit_cast<Pack<Pack<T, WIDTH>, LOADS>>(convert_each<T>(values)));
     } else if (row < layout.rows) {
       store_packs<T>(address_of<T>(layout, rows, row, strip), strip.packs, values);
     }
   }
 
-  struct Row {
-    Pack<X, HELD> x;
-    Dout dout;
-    Geometry<Real> geometry;
-  };
-
-  static DEVICE Geometry<Real> geometry_of(const Row& row, const Pack<Y, HELD>& y) {
-    if constexpr (LENGTH == LONG) {
-      return row.geometry;
-    } else {
-      const auto quick = add_across_x<LANES>(QuickMoments<Real>::of(row.x, y));
-      const bool is_unsafe = SCALED && any_across_x<LANES>(!quick.is_safe());
-      return Geometry<Real>::of(is_unsafe ? add_across_x<LANES>(Moments<Real>::of(row.x, y))
-                                          : quick.as_careful());
-    }
-  }
-
-  template <bool FOR_Y>
-  static DEVICE Held gradient(const Geometry<Real>& geometry, const Row& row,
-                              const Pack<Y, HELD>& y) {
-    return generate<HELD>([&](int k) {
-      return geometry.template gradient<FOR_Y, SCALED>(row.x.at[k], y.at[k],
-                                                       convert<Real>(row.dout));
-    });
+  // Of x and the unit vector along y, whose length is known.
+  static DEVICE Geometry<Real> geometry_of(const Pack<X, HELD>& x, const Held& y_unit) {
+    const auto own = QuickMoments<Real>::of(x, y_unit);
+    const auto sums = add_across_x<LANES>(Pack<Real, 2>{{own.x.total, own.xy}});
+    const QuickMoments<Real> quick = {{sums.at[0]}, {Real{1}}, sums.at[1]};
+    const bool is_unsafe = can_be_unsafe<X> && any_across_x<LANES>(!quick.x.is_safe());
+    return Geometry<Real>::of(is_unsafe ? add_across_x<LANES>(Moments<Real>::of(x, y_unit))
+                                        : quick.as_careful());
   }
 
   static DEVICE void run(const Layout& layout, char* dy, char* dx, const char* x_rows,
-                         const char* y_rows, const char* douts, const char* geometries) {
+                         const char* y_row, const char* douts, const char* geometries) {
     const uint32 group = LENGTH == LONG ? blockIdx.x / uint32(layout.strips) : blockIdx.x;
     Strip strip = {0, int(layout.packs)};
     if (LENGTH == LONG) {
@@ -128,39 +98,51 @@ struct CosineRowGradients {
       strip.first = (blockIdx.x - group * uint32(layout.strips)) * most;
       strip.packs = min(layout.packs - strip.first, most);
     }
-    const int rounds = ONE_Y ? layout.rounds : 1;
+    const int rounds = layout.rounds;
     int64 index = int64(group) * rounds * blockDim.y + threadIdx.y;
-    const auto y =
-        load_row<Y>(y_rows + index * layout.y_stride, strip, ONE_Y || index < layout.rows);
+    if (index < layout.rows) prefetch_row(x_rows + index * layout.x_stride, strip);
+
+    const auto y = load_row<Y>(y_row, strip, true);
+    const auto y_length =
+        LENGTH == LONG ? load<Geometry<Real>>(geometries).y
+                       : Length<Real>::of(add_across_x<LANES>(Squares<Real>::of(scaled<Real>(y))));
+    const auto y_unit = generate<HELD>([&](int k) { return y_length.unit(y.at[k]); });
+    // Dividing by a length above 1 comes before the sum, and by one below 1 after it, so that the
+    // sum is in range if the result is.
+    const bool is_long = plain(y_length.divide(Real{1})) < 1;
+    const Length<Real> one = {Real{1}, Real{1}}, before = is_long ? y_length : one;
+
     Held dy_total{};
 #pragma unroll 1
     for (int round = 1; round <= rounds; ++round, index += blockDim.y) {
       const bool present = index < layout.rows;
       const char* x_row = x_rows + index * layout.x_stride;
-      const Row row = {load_row<X>(x_row, strip, present),
-                       load<Dout>(douts + index * layout.dout_stride, present),
-                       load<Geometry<Real>>(geometries + index * sizeof(Geometry<Real>),
-                                            present && LENGTH == LONG)};
+      const auto x = load_row<X>(x_row, strip, present);
+      const auto dout = load<Dout>(douts + index * layout.dout_stride, present);
+      auto geometry = load<Geometry<Real>>(geometries + index * sizeof(Geometry<Real>),
+                                           present && LENGTH == LONG);
       if (round < rounds && index + blockDim.y < layout.rows) {
         prefetch_row(x_row + blockDim.y * layout.x_stride, strip);
       }
-      const auto geometry = geometry_of(row, y);
-      store_row<Dx>(layout, dx, index, strip, gradient<false>(geometry, row, y));
-      if constexpr (ONE_Y) {
-        dy_total = dy_total + gradient<true>(geometry, row, y);
-      } else {
-        store_row<Dy>(layout, dy, index, strip, gradient<true>(geometry, row, y));
-      }
+      if (LENGTH != LONG) geometry = geometry_of(x, y_unit);
+      if (!can_be_unsafe<X> && LENGTH != LONG) geometry.x.scale = Real{1};  // saves multiplying
+      geometry.y = y_length;
+      const Real weight = geometry.weight(dout), y_weight = before.divide(weight);
+      store_row<Dx>(layout, dx, index, strip, generate<HELD>([&](int k) {
+                      const Real x_unit = geometry.x.unit(x.at[k]);
+                      dy_total.at[k] = multiply_add(geometry.across(y_unit.at[k], x_unit), y_weight,
+                                                    dy_total.at[k]);
+                      return geometry.x.divide(geometry.across(x_unit, y_unit.at[k]) * weight);
+                    }));
     }
 
-    if constexpr (ONE_Y) {
-      dy_total = add_across_y(dy_total);
-      if (threadIdx.y != 0) return;
-      if (layout.dy_is_partial) {
-        store_packs<Real>(address_of<Real>(layout, dy, group, strip), strip.packs, dy_total);
-      } else {
-        store_packs<Dy>(address_of<Dy>(layout, dy, 0, strip), strip.packs, dy_total);
-      }
+    const Length<Real> after = is_long ? one : y_length;
+    dy_total = add_across_y(generate<HELD>([&](int k) { return after.divide(dy_total.at[k]); }));
+    if (threadIdx.y != 0) return;
+    if (layout.dy_is_partial) {
+      store_packs<Real>(address_of<Real>(layout, dy, group, strip), strip.packs, dy_total);
+    } else {
+      store_packs<Dy>(address_of<Dy>(layout, dy, 0, strip), strip.packs, dy_total);
     }
   }
 };

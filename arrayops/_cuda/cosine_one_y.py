@@ -1,4 +1,4 @@
-"""Launch shapes for cosine_rows.cuh, which takes both gradients of contiguous rows at once."""
+"""Launch shapes for cosine_one_y.cuh, which takes both gradients of rows against a single y."""
 
 from typing import NamedTuple
 
@@ -15,19 +15,18 @@ from arrayops._cuda.launch import (
 )
 from arrayops._cuda.layout import WORD_BYTES, Axis, Operand, dense, merged_axes, pack_width
 from arrayops._cuda.sums import sum_op
+from arrayops._cuda.tiling import HELD_BYTES, SECTOR_BYTES, are_short
 
-# Of each vector, the bytes of working precision that a thread holds: with wide loads, with narrow
-# ones, and in a strip of a long row.
-_HELD_BYTES, _NARROW_HELD_BYTES, _STRIP_HELD_BYTES = 96, 80, 64
-_SECTOR_BYTES = 32
+# In place of the usual HELD_BYTES: with narrow loads, and in a strip of a long row.
+_NARROW_HELD_BYTES, _STRIP_HELD_BYTES = 80, 64
 _ROWS_OF_A_STRIP = 8
 # The most rows whose dy one thread adds up, which bounds the rounding error.
 _MOST_ROUNDS = 32
 _FEW_ROUNDS = 4
 # Few of these blocks fit on a card at once. With many, the last, part-filled wave costs little.
 _ENOUGH_BLOCKS = 4096
-# With one y, by whether a thread holds more than a sector of each vector.
-_RESIDENT_BLOCKS = {False: 5, True: 2}
+# Blocks to a multiprocessor, by the most bytes that a thread holds of each vector.
+_RESIDENT_BLOCKS = {SECTOR_BYTES: 5, HELD_BYTES[0]: 2, HELD_BYTES[1]: 1}
 
 
 class Rows(NamedTuple):
@@ -39,18 +38,19 @@ class Rows(NamedTuple):
 def steps(
     real: DType, full: Shape, x: Operand, y: Operand, dout: Operand, dx: Operand, dy: Operand
 ) -> Rows | None:
-    """None unless the vectors are contiguous rows, in pairs or against a single y."""
+    """None unless the vectors are contiguous rows against a single y."""
     vectors = (x, y, dx, dy)
     along = Axis(full[-1], tuple(operand[2][-1] for operand in vectors))
     is_contiguous = along.strides == tuple(operand[0].itemsize for operand in vectors)
     if 0 in full or not is_contiguous or any(side != dense(*side[:2]) for side in (dx, dy)):
         return None
     row_axes = merged_axes((*full[:-1], 1), [_first_column(one) for one in (*vectors, dout)])
-    rows = row_axes[0] if row_axes else Axis(1, (0,) * 5)
-    x_stride, y_stride, dx_stride, dy_stride, dout_stride = rows.strides
-    if len(row_axes) > 1 or (row_axes and not dx_stride):
+    if len(row_axes) != 1:
         return None
-    one_y = bool(row_axes) and not dy_stride
+    (rows,) = row_axes
+    x_stride, _, dx_stride, dy_stride, dout_stride = rows.strides
+    if dy_stride or not dx_stride:
+        return None
 
     width = pack_width(along, [rows], vectors)
     packs = along.size // width
@@ -59,45 +59,37 @@ def steps(
         lanes = BLOCK_THREADS // min(power_of_two_above(rows.size), _ROWS_OF_A_STRIP)
     strips = divide_up(packs, lanes * loads)
     batches = divide_up(rows.size, BLOCK_THREADS // lanes)
-    rounds = 1
-    if one_y:
-        to_fill = divide_up(batches * strips, _ENOUGH_BLOCKS)
-        rounds = min(max(to_fill, _FEW_ROUNDS), _MOST_ROUNDS, batches)
+    to_fill = divide_up(batches * strips, _ENOUGH_BLOCKS)
+    rounds = min(max(to_fill, _FEW_ROUNDS), _MOST_ROUNDS, batches)
     groups = divide_up(batches, rounds)
-    is_partial = one_y and groups > 1
+    is_partial = groups > 1
     elements = (operand[0] for operand in (x, y, dout, dx, dy))
+    shape = width, loads, 0 if length == "LONG" else lanes, length
+    held = width * loads * real.itemsize
     step = Step(
-        template(
-            "CosineRowGradients",
-            real,
-            *elements,
-            width,
-            loads,
-            0 if length == "LONG" else lanes,
-            one_y,
-            length,
-        ),
+        template("CosineOneYGradients", real, *elements, *shape),
         pointers=6,
         blocks=groups * strips,
         block=(lanes, BLOCK_THREADS // lanes),
-        layout=(rows.size, packs, strips, rounds, x_stride, y_stride, dout_stride, is_partial),
+        layout=(rows.size, packs, strips, rounds, x_stride, dout_stride, is_partial),
         scratch_bytes=groups * along.size * real.itemsize * is_partial,
-        resident_blocks=_RESIDENT_BLOCKS[width * loads * real.itemsize > _SECTOR_BYTES] * one_y,
+        resident_blocks=max(blocks for most, blocks in _RESIDENT_BLOCKS.items() if held <= most),
     )
     partials = dense(real, (max(groups, 2), along.size))
-    finish = reduce.finishing_steps(sum_op(real, dy[0]), dy, partials) if one_y else []
+    finish = reduce.finishing_steps(sum_op(real, dy[0]), dy, partials)
     return Rows([step, *finish] if is_partial else [step], finish, length == "LONG")
 
 
 def _share_out_row(packs: int, held_bytes: int, stored_bytes: int) -> tuple[str, int, int]:
     """The RowLength, lanes and loads, given the bytes of a pack in registers and in dx."""
     is_narrow = stored_bytes < WORD_BYTES
-    most = max((_NARROW_HELD_BYTES if is_narrow else _HELD_BYTES) // held_bytes, 1)
+    most = max((_NARROW_HELD_BYTES if is_narrow else HELD_BYTES[0]) // held_bytes, 1)
     lanes, loads = share_out(packs, most)
     if lanes * loads < packs:
+        lanes, loads = share_out(packs, HELD_BYTES[1] // held_bytes)
+    if lanes * loads < packs:
         return "LONG", lanes, max(_STRIP_HELD_BYTES // held_bytes, 1)
-    is_short = is_narrow and loads > 1 and lanes * stored_bytes < _SECTOR_BYTES
-    return "SHORT" if is_short else "WHOLE", lanes, loads
+    return "SHORT" if are_short(lanes, loads, stored_bytes) else "WHOLE", lanes, loads
 
 
 def _first_column(operand: Operand) -> Operand:

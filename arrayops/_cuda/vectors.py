@@ -1,0 +1,89 @@
+"""Planning the ops of vectors.cuh, which reduce each vector and then map its elements."""
+
+import math
+from typing import Any, NamedTuple
+
+from arrayops._core.dtypes import DType
+from arrayops._core.shapes import reduced_shape
+from arrayops._core.typing import Axes
+from arrayops._cuda import reduce
+from arrayops._cuda.launch import BLOCK_THREADS, Launch, Step, prepare, template
+from arrayops._cuda.layout import Operand, Struct, dense, merged_axes, planner
+from arrayops._cuda.memory import scratch
+from arrayops._cuda.tiling import Tiling, are_short, tile_columns, tile_held, tile_rows
+
+
+class VectorMap(NamedTuple):
+    reduction: reduce.Reduction
+    factors: Struct  # its Result
+    real: DType  # that it computes in
+    inputs: int
+    folded: int  # how many of them its reduction reads
+
+
+class Plan(NamedTuple):
+    find_factors: list[Launch]  # none if the vectors are held in registers
+    folded: int
+    factors_bytes: int
+    apply: Launch | None  # None if the arrays are empty
+
+    def __call__(self, *operands: Any, factors: Any = None) -> None:
+        """Fill the outputs, and `factors` too if there is such a buffer."""
+        if self.find_factors:
+            factors = factors or scratch(self.factors_bytes)
+            reduce.run(self.find_factors, factors, *operands[: self.folded])
+        if self.apply:
+            kernel, grid, block, layout, _ = self.apply
+            kernel(grid, block, (layout, factors, *operands))
+
+
+@planner
+def plan(op: VectorMap, axes: Axes, *operands: Operand) -> Plan:
+    """For vectors along `axes`. The first operand and the outputs have the full shape."""
+    shape = operands[0][1]
+    factors = dense(op.factors, reduced_shape(shape, axes, True))
+    factors_bytes = op.factors.itemsize * math.prod(factors[1])
+    if 0 in shape:
+        return Plan([], op.folded, factors_bytes, None)
+    merged = merged_axes(shape, (*operands, factors))
+    position, along, kept = reduce.split_axes(merged, len(operands) + 1)
+
+    def map_step(tiling: Tiling, is_given: bool) -> Step:
+        step = reduce.one_step(op.reduction, op.reduction.name, tiling, along, kept, operands)
+        is_short = (
+            not is_given
+            and tiling.direction == "ROWS"
+            and len(kept) == 1
+            and all(
+                kept[0].strides[k]
+                == along.size * operands[k][0].itemsize
+                == along.size * along.strides[k]
+                and are_short(
+                    tiling.fixed_lanes or BLOCK_THREADS,
+                    tiling.unroll,
+                    tiling.width * along.strides[k],
+                )
+                for k in range(op.inputs, len(operands))
+            )
+        )
+        name = template("MapVectors", step.instantiation, is_given, is_short)
+        return step._replace(instantiation=name)
+
+    state_bytes = op.reduction.state.itemsize
+    if position == 0:
+        tiling = tile_rows(along, kept, operands, may_shift=False)
+    else:
+        tiling = tile_columns(along, kept, operands, state_bytes)
+    passes, ahead = reduce.steps_and_ahead(op.reduction, factors, axes, *operands[: op.folded])
+    steps = [*passes, map_step(tiling, True)]
+    if along.size * math.prod(factors[1]) == math.prod(shape):  # a vector lies along one axis
+        if tiling.direction != "COLUMNS" and not tiling.fixed_lanes:
+            # One vector, whose length is a batch size: both ways must be ready.
+            held: Tiling | None = tiling
+            ahead = [*ahead, *steps, map_step(tiling, False)]
+        elif held := tile_held(tiling, along, kept, operands, op.real.itemsize, op.folded):
+            ahead = []
+        if held and along.size // held.step <= held.lanes * held.unroll:
+            steps = [map_step(held, False)]
+    *find_factors, apply = prepare(op.reduction.file, steps, ahead)
+    return Plan(find_factors, op.folded, factors_bytes, apply)
