@@ -79,6 +79,15 @@ struct CosineOneYGradients {
     }
   }
 
+  struct Row {
+    Pack<X, HELD> x;
+    Dout dout;
+    Geometry<Real> geometry;
+  };
+
+  // Whether there are registers to load the next row while this one is worked on.
+  static constexpr bool READS_AHEAD = sizeof(Pack<X, HELD>) <= 64;
+
   // Of x and the unit vector along y, whose length is known.
   static DEVICE Geometry<Real> geometry_of(const Pack<X, HELD>& x, const Held& y_unit) {
     const auto own = QuickMoments<Real>::of(x, y_unit);
@@ -100,7 +109,14 @@ struct CosineOneYGradients {
     }
     const int rounds = layout.rounds;
     int64 index = int64(group) * rounds * blockDim.y + threadIdx.y;
-    if (index < layout.rows) prefetch_row(x_rows + index * layout.x_stride, strip);
+    const auto load_round = [&](int64 row, bool wanted) {
+      const bool present = wanted && row < layout.rows;
+      return Row{load_row<X>(x_rows + row * layout.x_stride, strip, present),
+                 load<Dout>(douts + row * layout.dout_stride, present),
+                 load<Geometry<Real>>(geometries + row * sizeof(Geometry<Real>),
+                                      present && LENGTH == LONG)};
+    };
+    Row next = load_round(index, true);
 
     const auto y = load_row<Y>(y_row, strip, true);
     const auto y_length =
@@ -109,35 +125,36 @@ struct CosineOneYGradients {
     const auto y_unit = generate<HELD>([&](int k) { return y_length.unit(y.at[k]); });
     // Dividing by a length above 1 comes before the sum, and by one below 1 after it, so that the
     // sum is in range if the result is.
-    const bool is_long = plain(y_length.divide(Real{1})) < 1;
+    const bool is_long = plain(y_length.template divide<Y>(Real{1})) < 1;
     const Length<Real> one = {Real{1}, Real{1}}, before = is_long ? y_length : one;
 
     Held dy_total{};
 #pragma unroll 1
     for (int round = 1; round <= rounds; ++round, index += blockDim.y) {
-      const bool present = index < layout.rows;
-      const char* x_row = x_rows + index * layout.x_stride;
-      const auto x = load_row<X>(x_row, strip, present);
-      const auto dout = load<Dout>(douts + index * layout.dout_stride, present);
-      auto geometry = load<Geometry<Real>>(geometries + index * sizeof(Geometry<Real>),
-                                           present && LENGTH == LONG);
-      if (round < rounds && index + blockDim.y < layout.rows) {
-        prefetch_row(x_row + blockDim.y * layout.x_stride, strip);
+      const auto x = next.x;
+      const auto dout = next.dout;
+      auto geometry = next.geometry;
+      if (READS_AHEAD) next = load_round(index + blockDim.y, round < rounds);
+      const int64 wanted = index + (1 + READS_AHEAD) * blockDim.y;
+      if (round + READS_AHEAD < rounds && wanted < layout.rows) {
+        prefetch_row(x_rows + wanted * layout.x_stride, strip);
       }
       if (LENGTH != LONG) geometry = geometry_of(x, y_unit);
-      if (!can_be_unsafe<X> && LENGTH != LONG) geometry.x.scale = Real{1};  // saves multiplying
       geometry.y = y_length;
-      const Real weight = geometry.weight(dout), y_weight = before.divide(weight);
-      store_row<Dx>(layout, dx, index, strip, generate<HELD>([&](int k) {
-                      const Real x_unit = geometry.x.unit(x.at[k]);
-                      dy_total.at[k] = multiply_add(geometry.across(y_unit.at[k], x_unit), y_weight,
-                                                    dy_total.at[k]);
-                      return geometry.x.divide(geometry.across(x_unit, y_unit.at[k]) * weight);
-                    }));
+      const Real weight = geometry.weight(dout), y_weight = before.template divide<Y>(weight);
+      store_row<Dx>(
+          layout, dx, index, strip, generate<HELD>([&](int k) {
+            const Real x_unit = geometry.x.unit(x.at[k]);
+            dy_total.at[k] =
+                multiply_add(geometry.across(y_unit.at[k], x_unit), y_weight, dy_total.at[k]);
+            return geometry.x.template divide<X>(geometry.across(x_unit, y_unit.at[k]) * weight);
+          }));
+      if (!READS_AHEAD) next = load_round(index + blockDim.y, round < rounds);
     }
 
     const Length<Real> after = is_long ? one : y_length;
-    dy_total = add_across_y(generate<HELD>([&](int k) { return after.divide(dy_total.at[k]); }));
+    dy_total = add_across_y(
+        generate<HELD>([&](int k) { return after.template divide<Y>(dy_total.at[k]); }));
     if (threadIdx.y != 0) return;
     if (layout.dy_is_partial) {
       store_packs<Real>(address_of<Real>(layout, dy, group, strip), strip.packs, dy_total);

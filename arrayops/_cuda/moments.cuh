@@ -62,10 +62,10 @@ struct QuickMoments {
 
   DEVICE bool is_safe() const {
     // Between short vectors, x * y can underflow although the cosine doesn't.
-    const bool lost = fabs(plain(xy)) < limit<Real>(-110) &&
-                      plain(x.total * y.total) < limit<Real>(-20) && !is_zero(x.total) &&
+    const bool lost = (fabs(plain(xy)) < limit<Real>(-110)) &
+                      (plain(x.total * y.total) < limit<Real>(-20)) & !is_zero(x.total) &
                       !is_zero(y.total);
-    return x.is_safe() && y.is_safe() && !lost;
+    return x.is_safe() & y.is_safe() & !lost;
   }
 
   DEVICE Moments<Real> as_careful() const { return {x.as_careful(), y.as_careful(), xy}; }
@@ -97,7 +97,7 @@ struct Geometry {
   template <bool FOR_Y, class X, class Y, class Dout>
   DEVICE Real gradient(X x_element, Y y_element, Dout dout) const {
     const Real x_unit = x.unit(x_element), y_unit = y.unit(y_element);
-    return FOR_Y ? y.divide(across(y_unit, x_unit) * weight(dout))
-                 : x.divide(across(x_unit, y_unit) * weight(dout));
+    return FOR_Y ? y.template divide<Y>(across(y_unit, x_unit) * weight(dout))
+                 : x.template divide<X>(across(x_unit, y_unit) * weight(dout));
   }
 };

@@ -21,11 +21,7 @@ struct SquaredNorm {
   template <class T, class Item>
   static DEVICE State fold_items(const Item& first, const Item& second) {
     const auto x = bit_cast<Pack<T, 32 / sizeof(T)>>(Pack<Item, 2>{{first, second}});
-    if constexpr (can_be_unsafe<T>) {
-      return fold<true>(x);
-    } else {
-      return {fold<false>(x).total, BIAS<Real>};
-    }
+    return fold<true>(x);
   }
 
   static DEVICE Result finish(State squares, float64) {

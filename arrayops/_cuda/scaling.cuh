@@ -35,6 +35,11 @@ DEVICE Real scale_for(int exponent) {
   return power_of_two<Real>(BIAS<Real> - exponent);
 }
 
+// Whether the squares of an element type can overflow or underflow the type they are summed in.
+template <class T>
+constexpr bool can_be_unsafe =
+    same<T, bfloat16> || same<T, float32> || same<T, float64> || is_complex<T>;
+
 template <class Real, int N>
 struct Scaled {
   Pack<Real, N> values;
@@ -44,7 +49,7 @@ struct Scaled {
 template <class Real, class T, int N>
 DEVICE Scaled<Real, N> scaled(const Pack<T, N>& elements) {
   const auto values = convert_each<Real>(elements);
-  if constexpr (same<T, float16>) {  // its whole range is safe
+  if constexpr (!can_be_unsafe<T>) {
     return {values, BIAS<Real>};
   } else {
     const int exponent = peak_exponent(values);
@@ -73,11 +78,6 @@ struct Squares {
   }
 };
 
-// Whether the squares of an element type can overflow or underflow the type they are summed in.
-template <class T>
-constexpr bool can_be_unsafe =
-    same<T, bfloat16> || same<T, float32> || same<T, float64> || is_complex<T>;
-
 // A power of two, given for float32. For float64 it is as far out in that type's range.
 template <class Real>
 DEVICE auto limit(int power) {
@@ -101,7 +101,8 @@ struct QuickSquares {
 
   // The limits leave room to add up many parts. NaN is safe: no scale would change it.
   DEVICE bool is_safe() const {
-    return !(plain(total) > limit<Real>(100) || plain(total) < limit<Real>(-100)) || is_zero(total);
+    return !((plain(total) > limit<Real>(100)) | (plain(total) < limit<Real>(-100))) |
+           is_zero(total);
   }
 
   DEVICE Squares<Real> as_careful() const { return {total, is_zero(total) ? 0 : BIAS<Real>}; }
@@ -118,11 +119,20 @@ struct Length {
     return {scale_for<Real>(squares.exponent), inverse};
   }
 
+  // T is the vector's element type, which may be one that is never scaled.
+  template <class T>
+  DEVICE Real scaled_as(Real value) const {
+    return can_be_unsafe<T> ? value * scale : value;
+  }
+
   // For an element of the vector itself.
   template <class T>
   DEVICE Real unit(T element) const {
-    return convert<Real>(element) * scale * inverse;
+    return scaled_as<T>(convert<Real>(element)) * inverse;
   }
 
-  DEVICE Real divide(Real value) const { return value * inverse * scale; }
+  template <class T>
+  DEVICE Real divide(Real value) const {
+    return scaled_as<T>(value * inverse);
+  }
 };

@@ -16,7 +16,12 @@ _MOST_ROWS_PER_THREAD = 8
 _SHARING_ROWS = 2  # that take one load of a shared input
 _RESIDENT_BLOCKS = {False: 4, True: 2}  # by whether a row has several lanes
 # Rows this long lose little by taking their misaligned ends an element at a time.
-_RAGGED_FROM_BYTES, _SHIFTED_FROM_BYTES = 512, 2048
+_RAGGED_FROM_BYTES = 512
+_SHIFTED_UP_TO_BYTES = 1
+_SHIFTED_RESIDENT = 0
+_HELD_RESIDENT = 2
+_HELD_ROWS = 8
+_HELD_STATE = 64
 _COLUMN_TILE = 32  # slots to a block
 SECTOR_BYTES = 32
 # Of each vector that a thread holds, the bytes in working precision: usually, and at most. The
@@ -98,12 +103,10 @@ def tile_rows(
     widest = _widest(along, inputs)
     direction, width = "ROWS", pack_width(along, kept, inputs) if is_first else 1
     shifted = _shifted_inputs(along, kept, inputs, widest) if is_first else None
-    is_long = along.size * widest >= (_SHIFTED_FROM_BYTES if shifted else _RAGGED_FROM_BYTES)
-    if (
-        shifted is not None
-        and (may_shift or not shifted)
-        and (slots == 1 or (width * widest < 8 and is_long))
-    ):
+    is_narrow = width * widest < 8 and along.size * widest >= _RAGGED_FROM_BYTES
+    if shifted:  # which costs more than loading wider elements one at a time
+        is_narrow = is_narrow and width * widest <= _SHIFTED_UP_TO_BYTES
+    if shifted is not None and (may_shift or not shifted) and (slots == 1 or is_narrow):
         direction, width = "RAGGED_ROWS", WORD_BYTES // widest
     else:
         shifted = ()
@@ -111,6 +114,8 @@ def tile_rows(
     usual, most = _loads(width * widest)
     lanes, unroll = share_out(along.size // width, most)
     results, resident_blocks = 1, 0
+    if shifted:
+        resident_blocks = _SHIFTED_RESIDENT
     is_batch = slots == 1 or not is_first  # then the length must not pick the kernel
     if is_batch:
         lanes, unroll = share_out(along.size // width, usual)[0], usual
@@ -160,7 +165,7 @@ def tile_held(
             continue
         rows = min(_loads(stored_bytes)[0] // held, most) // unroll
         is_simple = streamed.direction == "ROWS" and len(kept) == 1
-        results = min(max(rows, 1), _MOST_ROWS_PER_THREAD) if is_simple else 1
+        results = min(max(rows, 1), _HELD_ROWS) if is_simple else 1
         block = (lanes, BLOCK_THREADS // lanes)
         tiles = divide_up(slots, block[1] * results)
         return Tiling(
@@ -172,7 +177,7 @@ def tile_held(
             tiles,
             False,
             lanes,
-            2 * (held_bytes == HELD_BYTES[0]),
+            _HELD_RESIDENT * (held_bytes == HELD_BYTES[0]),
         )
     return None
 

@@ -35,29 +35,22 @@ struct MapVectors<
     return batch.at[step].at[row % Pass::template ROWS_OF<In>].at[k % In::width];
   }
 
+  // Writes one output's pack at this step of a row, or if it is SHORT all the thread has of it.
   template <class Out, class... Batches>
-  static DEVICE void write_batch(const Layout& layout, const Work& work, const Factors& factors,
-                                 char* next, int steps_left, const Batches&... batches) {
+  static DEVICE void write(const Layout& layout, const Work& work, const Factors& factors,
+                           char* address, int step, int row, const Batches&... batches) {
     if constexpr (Out::index >= Op::INPUTS) {
-#pragma unroll
-      for (int row = 0; row < (BY_ROW ? RESULTS : 1);
-           ++row, next += layout.result_stride[Out::index]) {
-        const auto pack = [&](int step) {
-          return generate<WIDTH>([&](int k) {
-            return apply<Out>(factors.at[BY_ROW ? row : k],
-                              element<Operands>(batches, step, row, k)...);
-          });
-        };
-        if constexpr (SHORT) {
-          store_short_row<LANES>(next - work.lane * sizeof(pack(0)), layout.length / WIDTH,
-                                 work.slots_left - row * Pass::row_gap(), generate<UNROLL>(pack));
-        } else {
-#pragma unroll
-          for (int step = 0; step < UNROLL; ++step) {
-            if (Pass::is_present(work, steps_left, step, row))
-              store(next + step * layout.load_stride[Out::index], pack(step));
-          }
-        }
+      const auto pack = [&](int step) {
+        return generate<WIDTH>([&](int k) {
+          return apply<Out>(factors.at[BY_ROW ? row : k],
+                            element<Operands>(batches, step, row, k)...);
+        });
+      };
+      if constexpr (SHORT) {
+        store_short_row<LANES>(address - work.lane * sizeof(pack(0)), layout.length / WIDTH,
+                               work.slots_left - row * Pass::row_gap(), generate<UNROLL>(pack));
+      } else {
+        store(address, pack(step));
       }
     }
   }
@@ -100,12 +93,23 @@ struct MapVectors<
 
   template <class... Batches>
   static DEVICE void map_batch(const Layout& layout, const Work& work, Factors& factors,
-                               const Addresses& vectors, const Addresses& at, int steps_left,
+                               const Addresses& vectors, Addresses at, int steps_left,
                                const Batches&... batches) {
     if constexpr (!GIVEN)
       factors = find_factors(layout, work, Pass::fold_batch(batches...), vectors);
-    (write_batch<Operands>(layout, work, factors, at.at[Operands::index], steps_left, batches...),
-     ...);
+#pragma unroll
+    for (int row = 0; row < (BY_ROW ? RESULTS : 1); ++row) {
+      Addresses next = at;
+#pragma unroll
+      for (int step = 0; step < (SHORT ? 1 : UNROLL); ++step) {
+        if (!SHORT && !Pass::is_present(work, steps_left, step, row)) break;
+        // The outputs go together, so that they share their arithmetic.
+        (write<Operands>(layout, work, factors, next.at[Operands::index], step, row, batches...),
+         ...);
+        ((next.at[Operands::index] += layout.load_stride[Operands::index]), ...);
+      }
+      ((at.at[Operands::index] += layout.result_stride[Operands::index]), ...);
+    }
   }
 
   template <class... Pointers>
