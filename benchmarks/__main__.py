@@ -2,9 +2,14 @@
 
 import argparse
 import os
-import platform
 import sys
 from pathlib import Path
+
+PEERS = ["hand", "torch", "compile", "jax"]
+
+
+def names(text):
+    return [name.strip() for name in text.split(",")]
 
 
 def parse_options():
@@ -17,7 +22,34 @@ def parse_options():
     )
     parser.add_argument("--shrink", type=int, help="divide large cases by this (CPU 8, GPU 1)")
     parser.add_argument("--output", type=Path, default=Path("docs"), help="folder to write to")
-    return parser.parse_args()
+    parser.add_argument(
+        "--only",
+        type=names,
+        metavar="OP,...",
+        help="time these ops or training_step alone, and print the tables instead of writing them",
+    )
+    parser.add_argument(
+        "--peers",
+        type=names,
+        metavar="PEER,...",
+        help=f"some of {','.join(PEERS)}, or none (default: all that are installed)",
+    )
+    parser.add_argument(
+        "--first-call",
+        action=argparse.BooleanOptionalAction,
+        help="time first calls in new processes (default: only for the whole GPU table)",
+    )
+    options = parser.parse_args()
+    options.peers = options.peers or (["hand"] if options.sweep else PEERS)
+    require_known("--peers", options.peers, ["hand", "none"] if options.sweep else [*PEERS, "none"])
+    if options.first_call is None:
+        options.first_call = options.device == "gpu" and not options.only
+    return options
+
+
+def require_known(option, given, known):
+    if unknown := [name for name in given if name not in known]:
+        sys.exit(f"{option} has {', '.join(unknown)}; expected some of {', '.join(known)}.")
 
 
 def give_peers_their_best(device):
@@ -30,70 +62,20 @@ def give_peers_their_best(device):
         os.environ.pop(name, None)
 
 
+def keep_products_in_float32():
+    for name in ("CUPY_TF32", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"):
+        os.environ.pop(name, None)
+
+
 def main():
     options = parse_options()
     give_peers_their_best(options.device)
-    import arrayops
-    from benchmarks import cases, measure, peers, report
+    keep_products_in_float32()
+    from benchmarks.run import OPS, Run
 
-    on_gpu = options.device == "gpu"
-    if on_gpu:
-        import cupy as xp
-
-        name = xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode()
-        hardware = f"{name}, CUDA {xp.cuda.runtime.runtimeGetVersion() // 1000}"
-    else:
-        import numpy as xp
-
-        hardware = f"{os.cpu_count()} {platform.machine()} cores"
-    shrink = options.shrink or (1 if on_gpu else 8)
-    bench = measure.Bench(xp, 2**30 // shrink, burst_seconds=0.005 if options.sweep else 0.02)
-    rivals = (
-        [peers.hand_written(xp, bench.wait)] if options.sweep else peers.installed(xp, bench.wait)
-    )
-    versions = ", ".join(dict.fromkeys(peer.version for peer in rivals))
-    setting = f"{hardware}; copy bandwidth {bench.bandwidth / 1e9:,.0f} GB/s; {versions}"
-    command = f"python -m benchmarks {options.device}{' --sweep' * options.sweep}"
-    preamble = f"{setting}.\n\nWritten by `{command}`. [Speed](speed.md) gives the method."
-    title = f"Speed on the {options.device.upper()}"
-
-    def run(case):
-        if case is None:
-            return None
-        one = bench.measure(case, rivals)
-        times = " ".join(map(report.microseconds, (one.seconds, *one.peers.values())))
-        print(f"{case.op}: {case.label}: {one.share:.0%} {times}", file=sys.stderr, flush=True)
-        return one
-
-    def sweep(make_row, labels):
-        return {
-            (dtype, label): {
-                column: run(case)
-                for column, case in make_row(dtype, label, 2**29 // shrink).items()
-            }
-            for dtype in cases.SWEEP_DTYPES
-            for label in labels
-        }
-
-    options.output.mkdir(parents=True, exist_ok=True)
-    page = options.output / f"speed-{options.device}{'-sweep' * options.sweep}.md"
-    if options.sweep:
-        sweeps = {
-            "Row widths": ("Width", sweep(cases.width_sweep, cases.SWEEP_WIDTHS)),
-            "Layouts and keywords": ("Form", sweep(cases.layout_sweep, cases.SWEEP_FORMS)),
-        }
-        text = report.sweep_page(f"{title}, by shape, dtype and layout", preamble, sweeps)
-    else:
-        chosen = cases.main_cases(shrink)
-        bench.measure(chosen[0], rivals)  # a new process pays to touch its memory
-        measurements = [run(case) for case in chosen]
-        first_calls = {op: measure.first_call_seconds(op) for op in arrayops.__all__ if on_gpu}
-        chart = page.with_suffix(".svg")
-        report.draw_chart(chart, setting, measurements)
-        preamble += f"\n\n![Each peer's time over ours]({chart.name})"
-        text = report.main_page(title, preamble, measurements, first_calls)
-    page.write_text(text, encoding="utf-8")
-    print(f"Wrote {page}")
+    require_known("--only", options.only or [], OPS)
+    if failures := Run(options).publish():
+        sys.exit("\n".join(["These failed:", *failures]))
 
 
 if __name__ == "__main__":

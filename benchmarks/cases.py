@@ -1,68 +1,24 @@
-"""What is timed. Arguments are described here, and made by `data.py`."""
-
-from dataclasses import dataclass, field
-from typing import NamedTuple
+"""What is timed."""
 
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
+from benchmarks.describe import (
+    BAG_SIZE,
+    Values,
+    on_all_pairs,
+    on_bags,
+    on_many_arrays,
+    on_ragged_bags,
+    on_search,
+    on_table,
+    on_two_towers,
+    on_vectors,
+)
 
-class Values(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str = "float32"
-    layout: str = "C"  # "F", or "shifted" for the view x[1:] of a flat array
-
-
-class Ids(NamedTuple):
-    count: int
-    rows: int
-    spread: str = "uniform"  # "Zipf" or "same"
-
-
-@dataclass
-class Case:
-    op: str
-    label: str
-    arguments: tuple[Values | Ids, ...]
-    keywords: dict = field(default_factory=dict)
-    is_large: bool = True
-
-
-def real(dtype):
-    return {"complex64": "float32"}.get(dtype, dtype)
-
-
-def spell(size):
-    return f"2^{size.bit_length() - 1}" if size >= 2**13 and size.bit_count() == 1 else str(size)
-
-
-def on_vectors(op, shape, dtype="float32", *, one_y=False, layout="C", is_large=True, **keywords):
-    """A case of any op but the embeddings, whose first argument has this shape."""
-    x = Values(shape, dtype, layout)
-    y = Values(shape[-1:], dtype) if one_y else x
-    axis = keywords.get("axis")
-    reduced = () if axis is None else shape[:axis] + shape[axis + 1 :]
-    others = {
-        "abs_grad": [x._replace(dtype=real(dtype))],
-        "abs_double_grad": [x],
-        "squared_l2_norm_grad": [Values(reduced)],
-        "cos_sim": [y],
-        "cos_sim_grad": [y, Values(reduced or shape[:-1])],
-    }
-    notes = (
-        [dtype] * (dtype != "float32") + ["one y"] * one_y + [f"axis {axis}"] * (axis is not None)
-    )
-    label = ", ".join([" x ".join(map(spell, shape)), *notes])
-    return Case(op, label, (x, *others.get(op, [])), keywords, is_large)
-
-
-def on_table(op, count, shape, dtype="float32", *, spread="uniform", is_large=True):
-    arguments = [Values(shape, dtype), Ids(count, shape[0], spread)]
-    if op == "embedding_grad":
-        arguments.append(Values((count, shape[1]), dtype))
-    notes = [dtype] * (dtype != "float32") + [f"{spread} ids"] * (spread != "uniform")
-    label = ", ".join([f"{spell(count)} of {' x '.join(map(spell, shape))}", *notes])
-    return Case(op, label, tuple(arguments), is_large=is_large)
+# A model's gradients: a few large matrices and some small vectors in each layer.
+LAYER_SIZES = [2**20, 3 * 2**18, 2**19, 245_761, 12_288, 3072, 768, 255]
+LAYERS = 25
 
 
 def main_cases(shrink):
@@ -71,6 +27,8 @@ def main_cases(shrink):
     def n(power):
         return 2**power // shrink
 
+    table, corpus, batch = (n(20), 128), (n(20), 384), max(n(10), 4)
+    model = [max(size // shrink, 1) for size in LAYER_SIZES] * LAYERS
     return [
         on_vectors("abs_grad", (n(27),)),
         on_vectors("abs_grad", (n(27),), "float16"),
@@ -96,6 +54,25 @@ def main_cases(shrink):
         on_table("embedding_grad", n(19), (50257, 256)),
         on_table("embedding_grad", n(19), (50257, 256), spread="Zipf"),
         on_table("embedding_grad", n(19), (50257, 256), spread="same"),
+        on_vectors("l2_norm", (n(28),)),
+        on_vectors("l2_norm", (n(20), 256), axis=1),
+        on_vectors("l2_norm_grad", (n(19), 256), axis=1),
+        on_vectors("normalize", (n(19), 256)),
+        on_vectors("normalize_grad", (n(19), 256)),
+        on_all_pairs("cos_sim_matrix", max(n(12), 4), 384),
+        on_all_pairs("cos_sim_matrix_grad", max(n(12), 4), 384),
+        on_search(1, corpus, k=10),
+        on_search(256, corpus, k=10),
+        on_bags("embedding_bag", n(16), table),
+        on_ragged_bags(n(16), table),
+        on_bags("embedding_bag_grad", n(16), table),
+        on_bags("embedding_bag_grad", n(16), table, sparse=True),
+        on_table("embedding_grad", n(19), table, sparse=True),
+        on_table("scatter_add", n(19), table),
+        on_many_arrays("global_norm", model),
+        on_many_arrays("clip_by_global_norm", model, max_norm=1.0),
+        on_two_towers(batch, table),
+        on_two_towers(batch, (n(16), 128)),
         on_vectors("abs_grad", (1024,), is_large=False),
         on_vectors("squared_l2_norm", (1024,), is_large=False),
         on_vectors("colwise_sum", (32, 128), is_large=False),
@@ -160,3 +137,28 @@ SWEEP_FORMS = ["prime length", "x[1:]", "Fortran order", "middle axis", "where="
 
 def _prime_below(limit):
     return next(n for n in range(limit, 1, -1) if np.all(n % np.arange(2, int(n**0.5) + 1)))
+
+
+FUSED_DTYPES = ["float32", "float16"]
+FUSED_FORMS = [*(width for width in SWEEP_WIDTHS if width <= 100_000), "320, Fortran order"]
+
+
+def fused_sweep(dtype, form, size):
+    """One row of the sweep over the fused streaming ops, by column."""
+    width, layout = (form, "C") if isinstance(form, int) else (320, "F")
+    shape = (max(size // np.dtype(dtype).itemsize // width, 2), width)
+    bags = max(shape[0] // BAG_SIZE, 1)
+    return {
+        "normalize": on_vectors("normalize", shape, dtype, layout=layout),
+        "normalize_grad": on_vectors("normalize_grad", shape, dtype, layout=layout),
+        "l2_norm_grad": on_vectors("l2_norm_grad", shape, dtype, layout=layout, axis=1),
+        "embedding_bag": on_bags("embedding_bag", bags, shape, dtype, layout=layout),
+    }
+
+
+# By heading: what its rows vary, how to make one, and their dtypes and labels.
+SWEEPS = {
+    "Row widths": ("Width", width_sweep, SWEEP_DTYPES, SWEEP_WIDTHS),
+    "Layouts and keywords": ("Form", layout_sweep, SWEEP_DTYPES, SWEEP_FORMS),
+    "Fused ops": ("Width", fused_sweep, FUSED_DTYPES, FUSED_FORMS),
+}

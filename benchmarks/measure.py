@@ -1,13 +1,12 @@
 """Timing one case: ours, then each peer's quickest form, checked against ours."""
 
 import itertools
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
+import traceback
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,30 +14,30 @@ import numpy as np
 
 import arrayops as ao
 from benchmarks import data
-from benchmarks.cases import Case
-
-# Loose, because the peers' long float32 sums drift and their half types round more than once.
-AGREEMENT = 0.03
+from benchmarks.agreement import agree
+from benchmarks.describe import TRAINING_STEP, Case
+from benchmarks.training import training_step
 
 
 @dataclass
 class Measured:
     case: Case
     seconds: float
-    share: float  # of copy bandwidth
+    share: float | None  # of copy bandwidth, if that is what limits the case
     extra_bytes: int
-    peers: dict[str, float]
+    peers: dict[str, float | None]  # None for a peer with no form for the case
 
     @property
     def speed_up(self):
-        return min(self.peers.values()) / self.seconds
+        times = [seconds for seconds in self.peers.values() if seconds is not None]
+        return min(times) / self.seconds if times else None
 
 
 class Bench:
     """NumPy or CuPy, and the copy bandwidth of its device."""
 
     def __init__(self, xp, copy_bytes, burst_seconds):
-        self.xp = xp
+        self.xp, self.failures = xp, []
         self.time = partial(seconds_per_call, burst_seconds=burst_seconds)
         self.rng = xp.random.default_rng(0)
         source = self.rng.standard_normal(copy_bytes // 4, dtype="float32")
@@ -49,39 +48,61 @@ class Bench:
         if self.xp is not np:
             self.xp.cuda.Device().synchronize()
 
+    @contextmanager
+    def surviving(self, what):
+        """Note a failure and go on, so that it doesn't cost the rest of a long run."""
+        try:
+            yield
+        except Exception as error:
+            self.failures.append(f"{what}: {type(error).__name__}")
+            details = traceback.format_exc(limit=-4)[-2000:]
+            print(f"FAILED {what}\n{details}", file=sys.stderr, flush=True)
+
     def measure(self, case, peers):
-        arrays = [data.make(self.xp, self.rng, one) for one in case.arguments]
-        keywords = {name: data.make(self.xp, self.rng, one) for name, one in case.keywords.items()}
+        xp = self.xp
+        arrays, keywords = data.make_arguments(xp, self.rng, case)
         wants_out = keywords.pop("out", False)
-        ours = partial(getattr(ao, case.op), *arrays, **keywords)
-        results = as_tuple(ours())
+        op = partial(training_step, xp) if case.op == TRAINING_STEP else getattr(ao, case.op)
+        bind = partial(_bound, case, lambda table: table.copy(), op, arrays, keywords)
+        results = data.leaves(bind()())
+        ours = bind()
         if wants_out:
-            ours = partial(ours, out=tuple(map(self.xp.empty_like, results)))
+            ours = partial(ours, out=tuple(map(xp.empty_like, results)))
         seconds = self.time(ours, self.wait)
-        floor = data.bytes_moved(self.xp, case, arrays, keywords, results) / self.bandwidth
-        returned = 0 if wants_out else sum(result.nbytes for result in results)
+        floor = data.bytes_moved(xp, case, arrays, keywords, results) / self.bandwidth
+        extra_bytes = self._peak(ours) - (0 if wants_out else data.bytes_returned(case, results))
+        self.wait()
         times = {peer.name: self._quickest(peer, case, arrays, keywords, results) for peer in peers}
-        return Measured(case, seconds, floor / seconds, max(self._peak(ours) - returned, 0), times)
+        share = floor / seconds if case.is_memory_bound else None
+        return Measured(case, seconds, share, max(extra_bytes, 0), times)
 
     def _quickest(self, peer, case, arrays, keywords, expected):
-        times, adopted = [], [peer.adopt(array) for array in arrays]
-        for form in peer.forms[case.op]:
-            call = partial(peer.compile(partial(form, **keywords) if keywords else form), *adopted)
-            for theirs, ours in zip(as_tuple(call()), expected, strict=True):
-                if not self._agree(case, theirs, ours):
+        times = []
+        for number, form in enumerate(peer.forms.get(case.task, []), 1):
+            with self.surviving(f"{peer.name}'s form {number} of {case.op}, {case.label}"):
+                bind = partial(
+                    _bound, case, peer.copy, *self._prepare(peer, form, case, arrays, keywords)
+                )
+                if not agree(self.xp, case, arrays[0], bind()(), expected):
                     raise AssertionError(f"{peer.name} disagrees on {case.op}, {case.label}")
-            times.append(self.time(call, peer.wait))
-        return min(times)
+                times.append(self.time(bind(), peer.wait))
+        return min(times, default=None)
 
-    def _agree(self, case, theirs, ours):
-        xp = self.xp
-        theirs = theirs if isinstance(theirs, xp.ndarray | np.generic) else xp.from_dlpack(theirs)
-        wide = "complex64" if ours.dtype.kind == "c" else "float32"
-        ours, theirs = ours.astype(wide, copy=False), theirs.astype(wide, copy=False)
-        if case.op.startswith("cos_sim"):  # the peers give NaN for a zero vector
-            theirs = xp.where(xp.isnan(theirs), ours, theirs)
-        errors = abs(theirs - ours)
-        return theirs.shape == ours.shape and errors.sum() <= AGREEMENT * abs(ours).sum()
+    def _prepare(self, peer, form, case, arrays, keywords):
+        """The compiled form, with constants built in, and the peer's own arrays for it."""
+        named = {
+            name: peer.adopt(one)
+            for name, one in keywords.items()
+            if isinstance(one, self.xp.ndarray)
+        }
+        # A sparse gradient has forms of its own, which need no keyword.
+        constants = {name: one for name, one in keywords.items() if name not in (*named, "sparse")}
+        adopted = [
+            list(map(peer.adopt, one)) if isinstance(one, list) else peer.adopt(one)
+            for one in arrays
+        ]
+        function = partial(form, **constants) if constants else form
+        return peer.compile(function, case.changes_table), adopted, named
 
     def _peak(self, call):
         """The most memory that a call holds at once."""
@@ -105,8 +126,19 @@ class Bench:
         return max(itertools.accumulate(changes))
 
 
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
+def _bound(case, copy, function, arrays, keywords):
+    """A call with no arguments. One that changes its table goes on updating a copy of its own."""
+    if not case.changes_table:
+        return partial(function, *arrays, **keywords)
+    table, others = copy(arrays[0]), arrays[1:]
+
+    def update():
+        nonlocal table
+        results = function(table, *others, **keywords)
+        table = results[0] if isinstance(results, tuple) else results
+        return results
+
+    return update
 
 
 def seconds_per_call(call, wait, burst_seconds):
@@ -127,28 +159,3 @@ def seconds_per_call(call, wait, burst_seconds):
         return once
     calls = max(int(burst_seconds / burst(4)), 1)
     return statistics.median(burst(calls) for _ in range(5))
-
-
-FIRST_CALL = """
-import sys, time
-import cupy
-import arrayops as ao
-from benchmarks import cases, data
-
-case = [case for case in cases.main_cases(64) if case.op == sys.argv[1] and case.is_large][-1]
-arrays = [data.make(cupy, cupy.random.default_rng(0), one) for one in case.arguments]
-cupy.ones(1).get()  # CuPy's own start-up, which loads the compiler
-start = time.perf_counter()
-getattr(ao, case.op)(*arrays)
-cupy.cuda.Device().synchronize()
-print(time.perf_counter() - start)
-"""
-
-
-def first_call_seconds(op):
-    """In a new process, with empty kernel caches."""
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"CUPY_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
-        return float(
-            subprocess.check_output([sys.executable, "-c", FIRST_CALL, op], env=environment)
-        )

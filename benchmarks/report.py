@@ -2,6 +2,8 @@
 
 import statistics
 
+from benchmarks.describe import TRAINING_STEP
+
 
 def table(header, rows, text_columns):
     alignment = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
@@ -9,41 +11,92 @@ def table(header, rows, text_columns):
 
 
 def microseconds(seconds):
+    if seconds is None:
+        return ""
     return f"{seconds * 1e6:,.0f}" if seconds >= 1e-4 else f"{seconds * 1e6:.1f}"
 
 
 def ratio(value):
+    if value is None:
+        return ""
     return f"{value:.2f}" if value < 3 else f"{value:.1f}" if value < 30 else f"{value:.0f}"
 
 
+def percent(share):
+    return "" if share is None else f"{share:.0%}"
+
+
+def progress_line(one):
+    cells = [percent(one.share), *map(microseconds, (one.seconds, *one.peers.values()))]
+    return f"{one.case.op}: {one.case.label}: {' '.join(cell or '-' for cell in cells)}"
+
+
 def main_page(title, preamble, measurements, first_calls):
-    peers = list(measurements[0].peers)
+    ops = [one for one in measurements if one.case.op != TRAINING_STEP]
+    groups = {
+        "Large arrays": [one for one in ops if one.case.is_large],
+        "A whole training step": [one for one in measurements if one.case.op == TRAINING_STEP],
+        "Small calls": [one for one in ops if not one.case.is_large],
+    }
     sections = [f"# {title}", preamble]
-    for heading, is_large in (("Large arrays", True), ("Small calls", False)):
-        chosen = [one for one in measurements if one.case.is_large == is_large]
-        header = ["Op", "Case", "arrayops", *peers, "Best peer / ours"]
-        header += ["Share of copy bandwidth", "Extra memory, MB"] * is_large
-        rows = [
-            [
-                f"`{one.case.op}`",
-                one.case.label,
-                *map(microseconds, (one.seconds, *one.peers.values())),
-                ratio(one.speed_up),
-                *[f"{one.share:.0%}", f"{one.extra_bytes / 1e6:,.1f}"] * is_large,
-            ]
-            for one in chosen
-        ]
-        means = ", ".join(
-            f"{peer} {ratio(statistics.geometric_mean(m.peers[peer] / m.seconds for m in chosen))}"
-            for peer in peers
-        )
-        sections += [f"## {heading}", "Times are in µs.", table(header, rows, 2)]
-        sections.append(f"Geometric mean of a peer's time over ours: {means}.")
+    for heading, chosen in groups.items():
+        if chosen:
+            sections += [f"## {heading}", *_times(chosen)]
     if first_calls:
-        rows = [[f"`{op}`", f"{seconds:.2f}"] for op, seconds in first_calls.items()]
+        rows = [[_task_name(task), f"{seconds:.2f}"] for task, seconds in first_calls.items()]
         note = "In a new process with an empty kernel cache, once CuPy has run a kernel of its own."
         sections += ["## First call", note, table(["Op", "Seconds"], rows, 1)]
     return "\n\n".join(sections) + "\n"
+
+
+def _task_name(task):
+    op, comma, variant = task.partition(",")
+    return f"`{op}`{comma}{variant}"
+
+
+def _times(chosen):
+    """Paragraphs about measurements of one size."""
+    peers, is_large = list(chosen[0].peers), chosen[0].case.is_large
+    has_shares = is_large and any(one.share is not None for one in chosen)
+    header = ["Op", "Case", "arrayops", *peers, "Best peer / ours"]
+    header += ["Share of copy bandwidth"] * has_shares + ["Extra memory, MB"] * is_large
+    rows = [
+        [
+            f"`{one.case.op}`",
+            one.case.label,
+            *map(microseconds, (one.seconds, *one.peers.values())),
+            ratio(one.speed_up),
+            *[percent(one.share)] * has_shares,
+            *[f"{one.extra_bytes / 1e6:,.1f}"] * is_large,
+        ]
+        for one in chosen
+    ]
+    has_gaps = any(None in one.peers.values() for one in chosen)
+    key = "Times are in µs." + " A peer with no form for a case has no time." * has_gaps
+    means = ", ".join(filter(None, (_mean(peer, chosen) for peer in peers)))
+    summary = [f"Geometric mean of a peer's time over ours: {means}."] if means else []
+    return [key, table(header, rows, 2), *summary]
+
+
+def _mean(peer, chosen):
+    ratios = _ratios_by_position(peer, chosen).values()
+    if not ratios:
+        return None
+    coverage = f" ({len(ratios)} of {len(chosen)} cases)" * (len(ratios) < len(chosen))
+    return f"{peer} {ratio(statistics.geometric_mean(ratios))}{coverage}"
+
+
+def _ratios_by_position(peer, measurements):
+    return {
+        position: one.peers[peer] / one.seconds
+        for position, one in enumerate(measurements)
+        if one.peers[peer] is not None
+    }
+
+
+def failures_section(failures):
+    items = "".join(f"- {failure}\n" for failure in failures)
+    return f"\n## Failures\n\nThese are missing from the figures above.\n\n{items}" if items else ""
 
 
 def sweep_page(title, preamble, sweeps):
@@ -54,6 +107,8 @@ def sweep_page(title, preamble, sweeps):
     )
     sections = [f"# {title}", preamble, key]
     for heading, (label_name, results) in sweeps.items():
+        if not any(one for row in results.values() for one in row.values()):
+            continue
         rows = [
             [dtype, str(label), *map(_cell, row.values())]
             for (dtype, label), row in results.items()
@@ -78,7 +133,9 @@ def _most_memory(results):
 def _cell(one):
     if one is None:
         return ""
-    text = f"{one.share:.0%}, {ratio(one.speed_up)}"
+    if one.speed_up is None:
+        return percent(one.share)
+    text = f"{percent(one.share)}, {ratio(one.speed_up)}"
     return text if one.speed_up >= 1 else f"**{text}**"
 
 
@@ -91,8 +148,8 @@ def draw_chart(path, title, measurements):
     positions = range(len(measurements))
     axes.axvline(1, color="black", label="arrayops")
     for peer, marker in zip(measurements[0].peers, "osD^", strict=False):
-        ratios = [one.peers[peer] / one.seconds for one in measurements]
-        axes.plot(ratios, positions, marker, label=peer, markersize=5, alpha=0.8)
+        ratios = _ratios_by_position(peer, measurements)
+        axes.plot(list(ratios.values()), list(ratios), marker, label=peer, markersize=5, alpha=0.8)
     labels = [
         f"{'' if one.case.is_large else 'small '}{one.case.op}: {one.case.label}"
         for one in measurements

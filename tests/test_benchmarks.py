@@ -1,10 +1,18 @@
 """That the benchmarks cover every op and notice a wrong peer. Nothing here depends on speed."""
 
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import arrayops as ao
-from benchmarks import cases, measure, peers, report
+from benchmarks import cases, data, describe, measure, peers, report
+
+OPS = [name for name in ao.__all__ if not inspect.isclass(getattr(ao, name))]
+CASE_BY_TASK = {case.task: case for case in cases.main_cases(shrink=4096)}
 
 
 @pytest.fixture
@@ -12,21 +20,85 @@ def bench():
     return measure.Bench(np, copy_bytes=4096, burst_seconds=0)
 
 
+def peer_with(bench, task, *forms):
+    return peers.Peer("Other", "", {task: list(forms)}, bench.wait)
+
+
 def test_every_op_reaches_the_table_and_the_chart(bench, tmp_path):
-    by_op = {case.op: case for case in cases.main_cases(shrink=4096)}
-    assert sorted(by_op) == sorted(ao.__all__)
-    rivals = [peers.hand_written(np, bench.wait)]
-    measurements = [bench.measure(case, rivals) for case in by_op.values()]
+    covered = {case.op for case in CASE_BY_TASK.values()}
+    assert covered == {*OPS, describe.TRAINING_STEP}
+    hand = peers.hand_written(np, bench.wait)
+    rivals = [hand, peer_with(bench, "normalize", *hand.forms["normalize"])]
+    measurements = [bench.measure(case, rivals) for case in CASE_BY_TASK.values()]
+    assert not bench.failures
+    assert all(one.peers["NumPy"] for one in measurements)
     page = report.main_page("Title", "Setting", measurements, first_calls={})
     report.draw_chart(tmp_path / "chart.svg", "Setting", measurements)
     chart = (tmp_path / "chart.svg").read_text(encoding="utf-8")
-    for op in by_op:
+    assert "(1 of " in page
+    for op in covered:
         assert f"| `{op}` |" in page
         assert f"{op}: " in chart
 
 
-@pytest.mark.parametrize("form", [lambda x, dout: x * dout, lambda x, dout: x * np.nan])
-def test_a_peer_that_computes_something_else_is_caught(bench, form):
-    wrong = peers.Peer("Wrong", "", {"abs_grad": [form]}, bench.wait)
-    with pytest.raises(AssertionError, match="Wrong disagrees on abs_grad"):
-        bench.measure(cases.on_vectors("abs_grad", (100,)), [wrong])
+@pytest.mark.parametrize("dtype", cases.FUSED_DTYPES)
+@pytest.mark.parametrize("form", [cases.FUSED_FORMS[0], cases.FUSED_FORMS[-1]])
+def test_the_fused_sweep_agrees_with_hand_written_code(bench, dtype, form):
+    for case in cases.fused_sweep(dtype, form, 2**14).values():
+        assert bench.measure(case, [peers.hand_written(np, bench.wait)]).speed_up
+    assert not bench.failures
+
+
+def cosines_in_half_precision(x, y):
+    return ao.cos_sim_matrix(x, y).astype(np.float16)
+
+
+def search_with_other_indices(queries, table, k):
+    values, indices = ao.cos_sim_topk(queries, table, k)
+    return values, indices + 1
+
+
+def step_without_an_update(table, ids, dout, max_norm, learning_rate):
+    return table, ao.cos_sim_matrix(*ao.embedding_bag(table, ids))
+
+
+@pytest.mark.parametrize(
+    ("task", "form"),
+    [
+        ("abs_grad", lambda x, dout: x * dout),
+        ("abs_grad", lambda x, dout: x * np.nan),
+        ("normalize", lambda x: x * np.nan),
+        ("cos_sim_matrix", cosines_in_half_precision),
+        ("cos_sim_topk", search_with_other_indices),
+        ("scatter_add", lambda table, ids, values: table),
+        ("training_step", step_without_an_update),
+    ],
+)
+def test_a_peer_that_computes_something_else_is_caught(bench, capsys, task, form):
+    measured = bench.measure(CASE_BY_TASK[task], [peer_with(bench, task, form)])
+    assert measured.peers == {"Other": None}
+    assert len(bench.failures) == 1
+    assert f"Other disagrees on {task}" in capsys.readouterr().err
+
+
+def test_a_form_that_raises_is_reported_and_the_others_are_timed(bench):
+    peer = peer_with(bench, "normalize", lambda x: 1 / 0, ao.normalize)
+    assert bench.measure(CASE_BY_TASK["normalize"], [peer]).peers["Other"]
+    assert "ZeroDivisionError" in report.failures_section(bench.failures)
+
+
+def test_one_ragged_bag_holds_half_of_the_ids():
+    sizes = np.diff(data.make(np, None, describe.RaggedIndptr(bags=64, ids=2048)))
+    assert (len(sizes), sizes.sum(), sizes.max()) == (64, 2048, 1024)
+    assert sizes.min() > 0
+
+
+def test_only_prints_its_tables_and_writes_nothing(tmp_path):
+    options = "cpu --shrink 4096 --only normalize --peers none --first-call --output"
+    printed = subprocess.check_output(
+        [sys.executable, "-X", "utf8", "-m", "benchmarks", *options.split(), tmp_path],
+        cwd=Path(__file__).parents[1],
+        encoding="utf-8",
+    )
+    assert printed.count("| `") == printed.count("| `normalize` |") == 2
+    assert not list(tmp_path.iterdir())
