@@ -8,20 +8,41 @@ CuPy arrays run tuned CUDA kernels; all other arrays run one Array API formula f
 """
 
 from arrayops._abs import abs_double_grad, abs_grad
+from arrayops._bags import embedding_bag, embedding_bag_grad
+from arrayops._clipping import clip_by_global_norm, global_norm
+from arrayops._core.results import SparseRows, TopK
 from arrayops._cosine import cos_sim, cos_sim_grad
+from arrayops._cosine_matrix import cos_sim_matrix, cos_sim_matrix_grad
 from arrayops._embedding import embedding, embedding_grad
-from arrayops._norms import squared_l2_norm, squared_l2_norm_grad
+from arrayops._normalize import normalize, normalize_grad
+from arrayops._norms import l2_norm, l2_norm_grad, squared_l2_norm, squared_l2_norm_grad
+from arrayops._search import cos_sim_topk
+from arrayops._sparse import scatter_add
 from arrayops._sums import colwise_sum, rowwise_sum
 
 __all__ = [
+    "SparseRows",
+    "TopK",
     "abs_double_grad",
     "abs_grad",
+    "clip_by_global_norm",
     "colwise_sum",
     "cos_sim",
     "cos_sim_grad",
+    "cos_sim_matrix",
+    "cos_sim_matrix_grad",
+    "cos_sim_topk",
     "embedding",
+    "embedding_bag",
+    "embedding_bag_grad",
     "embedding_grad",
+    "global_norm",
+    "l2_norm",
+    "l2_norm_grad",
+    "normalize",
+    "normalize_grad",
     "rowwise_sum",
+    "scatter_add",
     "squared_l2_norm",
     "squared_l2_norm_grad",
 ]

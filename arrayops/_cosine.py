@@ -7,13 +7,14 @@ import numpy as np
 
 from arrayops import _cuda
 from arrayops._core import dtypes
-from arrayops._core.arguments import read_dout
+from arrayops._core.all_pairs import AllPairs
+from arrayops._core.arguments import read_dout, real_dtypes
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import deliver, read_out, read_out_pair
 from arrayops._core.primitives import quietly, zero_unless
-from arrayops._core.scaling import Scaled, dots_may_have_underflowed, scaled_vectors
+from arrayops._core.scaling import Scaled, dots_may_have_underflowed, root_or_one, scaled_vectors
 from arrayops._core.shapes import (
     as_integer,
     broadcast_axes,
@@ -24,6 +25,7 @@ from arrayops._core.shapes import (
 )
 from arrayops._core.summation import sum_of_products, sum_over
 from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
+from arrayops._cosine_matrix import cos_sim_matrix, cos_sim_matrix_grad
 
 
 def cos_sim(
@@ -39,6 +41,7 @@ def cos_sim(
 
     There is no epsilon, and vectors of any finite size work. The result lies in [-1, 1], and
     `cos_sim(x, x)` is exactly 1. A zero vector gives 0. NaN or inf gives NaN for that pair.
+    Every row against every row, as in `cos_sim(x[:, None], y[None, :])`, goes to `cos_sim_matrix`.
 
     Parameters
     ----------
@@ -64,18 +67,21 @@ def cos_sim(
     (3, 3)
     """
     call, x, y = begin("cos_sim", x=x, y=y)
-    full, axis, x_dtype, y_dtype = _read_pair(call, x, y, axis)
+    full, axis, all_pairs, x_dtype, y_dtype = _read_pair(call, x, y, axis)
     shape = reduced_shape(full, (axis,), bool(keepdims))
     dtype = dtypes.promote(x_dtype, y_dtype)
     out = read_out(call, out, shape, dtype)
+    if all_pairs:
+        cosines = cos_sim_matrix(all_pairs.rows(call.xp, x), all_pairs.rows(call.xp, y))
+        return _hand_over(call, all_pairs.from_matrix(call.xp, cosines), shape, dtype, out)
     if call.uses_kernels:
         return _cuda.cosine.cos_sim(x, y, axis, shape, dtype, out=out)
-    _, _, cosines = _cos_sim(call.xp, x, y, axis, dtypes.accumulator(dtype))
+    _, _, cosines = cosine_formula(call.xp, x, y, axis, dtypes.accumulator(dtype))
     return deliver(call, cosines, shape, dtype, out)
 
 
 @quietly
-def _cos_sim(
+def cosine_formula(
     xp: Namespace, x: Array, y: Array, axis: int, working: DType
 ) -> tuple[Scaled, Scaled, Array]:
     """Both sides at a safe scale and with all axes, and their cosines."""
@@ -94,7 +100,7 @@ def _cos_sim(
         if xp is not NUMPY or not dots_may_have_underflowed(dots, x, y):
             break
     squares = x.squares * y.squares
-    cosines = dots / _root_or_one(xp, squares)
+    cosines = dots / root_or_one(xp, squares)
     at_limit = xp.abs(cosines) > 1
     if xp is not NUMPY:
         at_limit = at_limit | (squares == 0)  # so that automatic differentiation gives 0 there
@@ -142,11 +148,19 @@ def cos_sim_grad(
     array([2., 0.])
     """
     call, x, y, dout = begin("cos_sim_grad", x=x, y=y, dout=dout)
-    full, axis, x_dtype, y_dtype = _read_pair(call, x, y, axis)
+    full, axis, all_pairs, x_dtype, y_dtype = _read_pair(call, x, y, axis)
     working = dtypes.accumulator(dtypes.promote(x_dtype, y_dtype))
     keepdims = bool(keepdims)
     dout = read_dout(call, dout, reduced_shape(full, (axis,), keepdims), working)
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
+    if all_pairs:
+        xp, lined_up = call.xp, lined_up_shape(dout.shape, len(full), (axis,), keepdims)
+        weights = all_pairs.as_matrix(xp, xp.reshape(dout, lined_up)) if dout.ndim else dout[()]
+        dx, dy = cos_sim_matrix_grad(all_pairs.rows(xp, x), all_pairs.rows(xp, y), weights)
+        return (
+            _hand_over(call, all_pairs.from_rows(xp, dx, x.shape), x.shape, x_dtype, out[0]),
+            _hand_over(call, all_pairs.from_rows(xp, dy, y.shape), y.shape, y_dtype, out[1]),
+        )
     if call.uses_kernels:
         return _cuda.cosine.cos_sim_grad(
             x, y, dout, full, axis, keepdims, x_dtype, y_dtype, out=out
@@ -160,10 +174,10 @@ def cos_sim_grad(
 def _cos_sim_grad(
     xp: Namespace, x: Array, y: Array, dout: Array, axis: int, working: DType
 ) -> tuple[Array, Array]:
-    x, y, cosines = _cos_sim(xp, x, y, axis, working)
+    x, y, cosines = cosine_formula(xp, x, y, axis, working)
     weights = zero_unless(xp, x.squares * y.squares != 0, astype(xp, dout, working))
     weighted_cosines = weights * cosines
-    x_inverse, y_inverse = (1 / _root_or_one(xp, side.squares) for side in (x, y))
+    x_inverse, y_inverse = (1 / root_or_one(xp, side.squares) for side in (x, y))
     x_unit, y_unit = x.values * x_inverse, y.values * y_inverse
 
     def gradient(own: Scaled, inverse: Array, own_unit: Array, other_unit: Array) -> Array:
@@ -177,19 +191,22 @@ def _cos_sim_grad(
     return gradient(x, x_inverse, x_unit, y_unit), gradient(y, y_inverse, y_unit, x_unit)
 
 
-def _read_pair(call: Call, x: Array, y: ArrayLike, axis: Any) -> tuple[Shape, int, DType, DType]:
-    """The broadcast shape of `x` and `y`, `axis` in it, and the floating dtype of each."""
+def _read_pair(
+    call: Call, x: Array, y: ArrayLike, axis: Any
+) -> tuple[Shape, int, AllPairs | None, DType, DType]:
+    """The broadcast shape, `axis` in it, whether it is a matrix, and each side's floating dtype."""
     y_shape = getattr(y, "shape", ())
-    full, axis = _pair_shape(call.op, x.shape, y_shape, as_integer(call.op, "axis", axis))
-    x_dtype, y_dtype = call.floating_dtype(x), call.floating_dtype(y)
-    if x_dtype.kind == "c" or y_dtype.kind == "c":
-        name = "x" if x_dtype.is_complex else "y"
-        raise TypeError(f"{call.op}: {name} is complex; expected real vectors.")
-    return full, axis, x_dtype, y_dtype
+    full, axis, all_pairs = _pair_shape(
+        call.op, x.shape, y_shape, as_integer(call.op, "axis", axis)
+    )
+    x_dtype, y_dtype = real_dtypes(call, x=x, y=y)
+    return full, axis, all_pairs, x_dtype, y_dtype
 
 
 @lru_cache(maxsize=1024)
-def _pair_shape(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> tuple[Shape, int]:
+def _pair_shape(
+    op: str, x_shape: Shape, y_shape: Shape, axis: int
+) -> tuple[Shape, int, AllPairs | None]:
     if not x_shape or not y_shape:
         raise ValueError(f"{op}: {'y' if x_shape else 'x'} is a scalar; expected one or more axes.")
     ndim = max(len(x_shape), len(y_shape))
@@ -198,14 +215,17 @@ def _pair_shape(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> tuple[Sha
     if padded_shape(x_shape, ndim)[axis] != padded_shape(y_shape, ndim)[axis]:
         raise ValueError(f"{given}; expected equal lengths along axis {axis - ndim}.")
     try:
-        return np.broadcast_shapes(x_shape, y_shape), axis
+        full = np.broadcast_shapes(x_shape, y_shape)
     except ValueError:
         raise ValueError(
             f"{given}; expected shapes that broadcast. To compare every row of x with every row "
             "of y, pass x[:, None] and y[None, :]."
         ) from None
+    return full, axis, AllPairs.of(x_shape, y_shape, full, axis)
 
 
-def _root_or_one(xp: Namespace, squares: Array) -> Array:
-    """A length that is safe to divide by, and that automatic differentiation can pass through."""
-    return xp.sqrt(xp.where(squares == 0, 1.0, squares))
+def _hand_over(call: Call, result: Array, shape: Shape, dtype: DType, out: Array | None) -> Array:
+    """Another op's result as this one's."""
+    if call.uses_kernels:
+        return _cuda.cosine.hand_over(result.reshape(shape), out=out)
+    return deliver(call, result, shape, dtype, out)

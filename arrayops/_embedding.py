@@ -2,17 +2,17 @@
 
 import math
 
-import array_api_compat as compat
-
 from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
-from arrayops._core.call import begin
+from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
-from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup
+from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
 from arrayops._core.out import deliver, read_out
-from arrayops._core.primitives import quietly, take_rows, zero_unless, zeros
-from arrayops._core.segments import segment_sum
+from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless, zeros
+from arrayops._core.results import SparseRows
+from arrayops._core.segments import Terms, rows_as_terms, sum_by_key, sum_into_rows
+from arrayops._core.tracing import is_traced
 from arrayops._core.typing import Array, ArrayLike, Bounds, Namespace, Shape
 
 
@@ -64,25 +64,21 @@ def embedding(
     if call.uses_kernels:
         return _cuda.embedding.embedding(table, call, lookup, shape, dtype, out=out)
     rows = find_rows(call, lookup)
-    if rows.unreported is not None and not dtype.is_floating:
-        raise TypeError(
-            f"{call.op}: table has dtype {dtype.name}, which has no NaN to mark a bad id with "
-            'while ids are traced; expected a floating table, or bounds="zero".'
-        )
-    return deliver(call, _embedding(call.xp, table, rows), shape, dtype, out)
+    require_nan(call, rows, dtype)
+    result = gather(call.xp, table, rows.index, rows.has_gaps)
+    if rows.unreported is not None:
+        result = call.xp.where(rows.unreported[:, None], math.nan, result)
+    return deliver(call, result, shape, dtype, out)
 
 
-def _embedding(xp: Namespace, table: Array, rows: RowIndex) -> Array:
-    index, has_gaps, unreported = rows
+def gather(xp: Namespace, table: Array, index: Array, has_gaps: bool) -> Array:
+    """The rows of `table` at a 1-D index. With `has_gaps`, NO_ROW gives zeros."""
     if not table.shape[0]:
-        result = zeros(xp, (index.shape[0], table.shape[1]), like=table)
-    elif has_gaps:
-        present = index != NO_ROW
-        result = take_rows(xp, table, zero_unless(xp, present, index))
-        result = zero_unless(xp, present[:, None], result)
-    else:
-        result = take_rows(xp, table, index)
-    return result if unreported is None else xp.where(unreported[:, None], math.nan, result)
+        return zeros(xp, (index.shape[0], table.shape[1]), like=table)
+    if not has_gaps:
+        return take_rows(xp, table, index)
+    present = index != NO_ROW
+    return zero_unless(xp, present[:, None], take_rows(xp, table, zero_unless(xp, present, index)))
 
 
 def embedding_grad(
@@ -93,8 +89,9 @@ def embedding_grad(
     *,
     padding_idx: int | None = None,
     bounds: Bounds = "raise",
+    sparse: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Array | SparseRows:
     """The gradient of `embedding` with respect to `table`: the rows of `dout`, added up by id.
 
     Parameters
@@ -106,12 +103,15 @@ def embedding_grad(
     padding_idx, bounds
         As given to `embedding`. Padding gets no gradient. Under `jax.jit`, a bad id turns the
         whole gradient to NaN.
+    sparse : bool
+        Return only the rows that occur, in time and memory that don't depend on N. Their number
+        depends on the ids, so this waits for the GPU, and can't run under `jax.jit`.
     out : array, optional
-        Overwritten, not added to.
+        Overwritten, not added to. Not for a sparse gradient.
 
     Returns
     -------
-    array with the shape and floating dtype of `table`
+    array with the shape and floating dtype of `table`, or `SparseRows` with that dtype
 
     Examples
     --------
@@ -120,30 +120,62 @@ def embedding_grad(
     array([[3., 4.],
            [0., 0.],
            [6., 8.]])
+    >>> ao.embedding_grad(np.empty((3, 2)), [2, 0, 2], 1, sparse=True).ids
+    array([0, 2])
     """
     call, table, dout = begin("embedding_grad", table=table, dout=dout)
     lookup = read_lookup(call, table, ids, padding_idx, bounds)
     dout_shape = (*lookup.ids.shape, table.shape[1])
     dtype = call.floating_dtype(table)
     dout = read_dout(call, dout, dout_shape, dtype, real=not dtype.is_complex)
-    out = read_out(call, out, table.shape, dtype)
+    out = read_gradient_out(call, out, table.shape, dtype, sparse)
     if call.uses_kernels:
-        return _cuda.embedding.embedding_grad(dout, call, lookup, dout_shape, dtype, out=out)
-    rows = find_rows(call, lookup)
-    working = dtypes.accumulator(dtype)
-    if compat.is_jax_array(dout) and call.device is not None:
-        dout = call.xp.asarray(dout, device=call.device)  # no arithmetic takes it to the table
-    result = _embedding_grad(call.xp, dout, dout_shape, rows, lookup.rows, working)
-    return deliver(call, result, table.shape, dtype, out)
+        result = _cuda.scatter.embedding_grad(
+            table, dout, call, lookup, dout_shape, dtype, sparse, out=out
+        )
+        return SparseRows(*result) if sparse else result
+    xp, rows = call.xp, find_rows(call, lookup)
+    dout = astype(xp, beside_table(xp, dout, table), dtypes.accumulator(dtype))
+    dout = xp.reshape(xp.broadcast_to(dout, dout_shape), (rows.index.shape[0], dout_shape[-1]))
+    return table_gradient(call, rows_as_terms(xp, dout), rows, lookup.rows, dtype, sparse, out)
+
+
+def read_gradient_out(
+    call: Call, out: Array | None, shape: Shape, dtype: DType, sparse: bool
+) -> Array | None:
+    if sparse and out is not None:
+        raise ValueError(
+            f"{call.op}: out is given with sparse=True, whose shape depends on the ids; expected "
+            "only one of them."
+        )
+    return read_out(call, out, shape, dtype)
 
 
 @quietly
-def _embedding_grad(
-    xp: Namespace, dout: Array, dout_shape: Shape, rows: RowIndex, count: int, working: DType
-) -> Array:
-    values = xp.broadcast_to(astype(xp, dout, working), dout_shape)
-    values = xp.reshape(values, (rows.index.shape[0], dout_shape[-1]))
-    result = segment_sum(xp, values, rows.index, count)
-    if rows.unreported is None:
-        return result
-    return xp.where(xp.any(rows.unreported), math.nan, result)
+def table_gradient(
+    call: Call,
+    terms: Terms,
+    rows: RowIndex,
+    count: int,
+    dtype: DType,
+    sparse: bool,
+    out: Array | None,
+    is_spoiled: Array | None = None,
+) -> Array | SparseRows:
+    """Add up a term for each id into a table of `count` rows, which is NaN if it `is_spoiled`."""
+    xp = call.xp
+    if sparse and is_traced(rows.index):
+        raise TypeError(
+            f"{call.op}: sparse is True while the ids are traced, as under jax.jit, but the shape "
+            "of SparseRows depends on their values; expected sparse=False, or a call outside it."
+        )
+    if sparse:
+        ids, result = sum_by_key(xp, terms, rows.index)
+    else:
+        result = sum_into_rows(xp, terms, rows.index, count)
+    for marks in (rows.unreported, is_spoiled):
+        result = result if marks is None else xp.where(xp.any(marks), math.nan, result)
+    if dtypes.dtype_of(result).is_complex and not dtype.is_complex:
+        result = xp.real(result)
+    result = deliver(call, result, result.shape, dtype, out)
+    return SparseRows(ids, result) if sparse else result

@@ -1,17 +1,17 @@
-"""The squared L2 norm and its gradient."""
+"""The L2 norm and its square, and their gradients."""
 
 from typing import Any
 
 from arrayops import _cuda
 from arrayops._core import dtypes
-from arrayops._core.arguments import read_dout, read_dtype, read_where
-from arrayops._core.call import begin
+from arrayops._core.arguments import read_dout, read_dtype, read_non_negative, read_where
+from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.out import deliver, read_out
 from arrayops._core.primitives import make_complex, quietly, zero_unless
-from arrayops._core.scaling import scaled_vectors
+from arrayops._core.scaling import Scaled, joined_parts, real_parts, scaled_vectors
 from arrayops._core.shapes import lined_up_shape, read_axes, reduced_shape
-from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
+from arrayops._core.typing import Array, ArrayLike, Axes, Namespace, Shape
 
 
 def squared_l2_norm(
@@ -54,14 +54,11 @@ def squared_l2_norm(
     call, x = begin("squared_l2_norm", x=x)
     axes = read_axes(call.op, axis, x.ndim)
     shape = reduced_shape(x.shape, axes, bool(keepdims))
-    if dtype is None:
-        dtype = dtypes.accumulator(dtypes.real_part(call.floating_dtype(x)))
-    elif (dtype := read_dtype(call, dtype)).kind != "f":
-        raise TypeError(f"{call.op}: dtype is {dtype.name}; expected a real floating dtype.")
+    dtype = _norm_dtype(call, x, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
     if call.uses_kernels:
-        return _cuda.norms.squared_l2_norm(x, mask, axes, shape, dtype, out=out)
+        return _cuda.norms.norm(x, mask, axes, shape, dtype, None, out=out)
     result = _squared_l2_norm(call.xp, x, mask, axes, dtypes.accumulator(dtype))
     return deliver(call, result, shape, dtype, out)
 
@@ -70,10 +67,7 @@ def squared_l2_norm(
 def _squared_l2_norm(
     xp: Namespace, x: Array, mask: Array | None, axes: Axes, working: DType
 ) -> Array:
-    if dtypes.dtype_of(x).is_complex:
-        real = _squared_l2_norm(xp, xp.real(x), mask, axes, working)
-        return real + _squared_l2_norm(xp, xp.imag(x), mask, axes, working)
-    _, squares, scale = scaled_vectors(xp, zero_unless(xp, mask, astype(xp, x, working)), axes)
+    _, squares, scale = _real_vectors(xp, x, mask, axes, working)
     if scale is None:
         return squares
     unit = 1 / scale
@@ -118,9 +112,7 @@ def squared_l2_norm_grad(
     call, x, dout = begin("squared_l2_norm_grad", x=x, dout=dout)
     axes = read_axes(call.op, axis, x.ndim)
     dtype = call.floating_dtype(x)
-    dout = read_dout(call, dout, reduced_shape(x.shape, axes, bool(keepdims)), dtype)
-    if dout.ndim:
-        dout = call.xp.reshape(dout, lined_up_shape(dout.shape, x.ndim, axes, bool(keepdims)))
+    dout = _lined_up_dout(call, dout, x.shape, axes, bool(keepdims), dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
@@ -138,3 +130,145 @@ def _squared_l2_norm_grad(xp: Namespace, x: Array, dout: Array, working: DType) 
     result = astype(xp, x, working) * astype(xp, dout, working)
     result += result
     return result
+
+
+def l2_norm(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | Axes | None = None,
+    keepdims: bool = False,
+    eps: float = 0.0,
+    where: ArrayLike | None = None,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """`sqrt(sum(abs(x) ** 2) + eps ** 2)`, with no overflow or underflow on the way.
+
+    Parameters
+    ----------
+    x : array
+    axis, keepdims, where, dtype, out
+        As in `squared_l2_norm`.
+    eps : non-negative number
+        Rounds off the norm's corner at 0, as in a smoothed total variation.
+
+    Returns
+    -------
+    real array in the precision of `x`; float32 for half types
+
+    Examples
+    --------
+    >>> import numpy as np, arrayops as ao
+    >>> ao.l2_norm(np.array([[3e20, 4e20], [3e-30, 4e-30]], dtype=np.float32), axis=1)
+    array([5.e+20, 5.e-30], dtype=float32)
+    >>> print(ao.l2_norm([3j], eps=4))
+    5.0
+    """
+    call, x = begin("l2_norm", x=x)
+    axes = read_axes(call.op, axis, x.ndim)
+    shape = reduced_shape(x.shape, axes, bool(keepdims))
+    eps = read_non_negative(call.op, "eps", eps)
+    dtype = _norm_dtype(call, x, dtype)
+    mask = read_where(call, where, x.shape)
+    out = read_out(call, out, shape, dtype)
+    if call.uses_kernels:
+        return _cuda.norms.norm(x, mask, axes, shape, dtype, eps, out=out)
+    result = norm_formula(call.xp, x, mask, axes, dtypes.accumulator(dtype), eps)
+    return deliver(call, result, shape, dtype, out)
+
+
+@quietly
+def norm_formula(
+    xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType, eps: float = 0.0
+) -> Array:
+    vectors = _real_vectors(xp, x, mask, axes, real)
+    norm = vectors.length(xp) if vectors.scale is None else vectors.length(xp) / vectors.scale
+    return xp.hypot(norm, eps * xp.ones_like(norm)) if eps else norm
+
+
+def l2_norm_grad(
+    x: ArrayLike,
+    dout: ArrayLike,
+    /,
+    *,
+    axis: int | Axes | None = None,
+    keepdims: bool = False,
+    eps: float = 0.0,
+    where: ArrayLike | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of `l2_norm`: `dout * x / l2_norm(x)`.
+
+    It is 0 for a zero vector whatever `dout` holds, and all NaN for one that holds NaN or inf.
+    Complex gradients follow PyTorch and Paddle; JAX's are their conjugate.
+
+    Parameters
+    ----------
+    x : array
+    dout : real array or scalar that broadcasts to the shape of the norm
+    axis, keepdims, eps
+        As given to `l2_norm`.
+    where : boolean array that broadcasts to `x`, optional
+        Where it is false, elements count as absent, and the result is 0 or keeps what `out` held.
+    out : array, optional
+
+    Returns
+    -------
+    array with the shape and floating dtype of `x`
+
+    Examples
+    --------
+    >>> import arrayops as ao
+    >>> ao.l2_norm_grad([[3, 4], [0, 0]], 10, axis=1)
+    array([[6., 8.],
+           [0., 0.]])
+    """
+    call, x, dout = begin("l2_norm_grad", x=x, dout=dout)
+    axes = read_axes(call.op, axis, x.ndim)
+    eps = read_non_negative(call.op, "eps", eps)
+    dtype = call.floating_dtype(x)
+    dout = _lined_up_dout(call, dout, x.shape, axes, bool(keepdims), dtype)
+    mask = read_where(call, where, x.shape)
+    out = read_out(call, out, x.shape, dtype)
+    if call.uses_kernels:
+        return _cuda.units.l2_norm_grad(x, dout, mask, axes, dtype, eps, out=out)
+    real = dtypes.accumulator(dtypes.real_part(dtype))
+    result = _l2_norm_grad(call.xp, x, dout, mask, axes, real, eps)
+    return deliver(call, result, x.shape, dtype, out, mask)
+
+
+@quietly
+def _l2_norm_grad(
+    xp: Namespace, x: Array, dout: Array, mask: Array | None, axes: Axes, real: DType, eps: float
+) -> Array:
+    vectors = _real_vectors(xp, x, mask, axes, real)
+    dout = astype(xp, dout, real)
+    dout = dout[..., None] if dtypes.dtype_of(x).is_complex else dout
+    result = vectors.values / vectors.divisor(xp, eps)
+    result *= zero_unless(xp, vectors.squares != 0, dout)
+    return joined_parts(xp, result, like=x)
+
+
+def _real_vectors(xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType) -> Scaled:
+    working = dtypes.with_imaginary_part(real) if dtypes.dtype_of(x).is_complex else real
+    return scaled_vectors(xp, *real_parts(xp, zero_unless(xp, mask, astype(xp, x, working)), axes))
+
+
+def _norm_dtype(call: Call, x: Array, requested: Any) -> DType:
+    if requested is None:
+        return dtypes.accumulator(dtypes.real_part(call.floating_dtype(x)))
+    dtype = read_dtype(call, requested)
+    if dtype.kind != "f":
+        raise TypeError(f"{call.op}: dtype is {dtype.name}; expected a real floating dtype.")
+    return dtype
+
+
+def _lined_up_dout(
+    call: Call, dout: Any, shape: Shape, axes: Axes, keepdims: bool, dtype: DType
+) -> Array:
+    """The `dout` of a norm, with the axes of the norm's input."""
+    dout = read_dout(call, dout, reduced_shape(shape, axes, keepdims), dtype)
+    if not dout.ndim:
+        return dout
+    return call.xp.reshape(dout, lined_up_shape(dout.shape, len(shape), axes, keepdims))

@@ -8,6 +8,8 @@ import itertools
 import re
 from collections import defaultdict
 
+import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
+import numpy as np
 import pytest
 
 from arrayops._core.dtypes import (
@@ -26,6 +28,7 @@ ALL = list(DTYPES.values())
 FLOATING = [dtype for dtype in ALL if dtype.is_floating]
 INTEGERS = [dtype for dtype in ALL if dtype.is_integer]
 NOT_COMPLEX = [dtype for dtype in ALL if not dtype.is_complex]
+USUAL_REALS = [dtype for dtype in NOT_COMPLEX if dtype.is_floating or dtype.name == "int8"]
 # Rows that take each width of load, ragged ends, several rows to a thread, and strips.
 LENGTHS = [1001, 1002, 1004, 1000, 1008, 2, 7, 100_000]
 USUAL = 1008
@@ -147,7 +150,8 @@ def norm_kernels():
         plan_masked_reductions(norm_op(real, real), real, x)
         for result in (dtype for dtype in FLOATING if not dtype.is_complex):
             yield reduction_source(block_kernel(x, accumulator(result)))
-            plan_whole(array(x, 2**26 + 5), result)
+            plan_whole(array(x, 2**26 + 5), result, None)
+        plan_reductions(norm_op(real, real, 0.0), real, [x], [USUAL])
         for dout in NOT_COMPLEX:
             result = floating(x)
             yield from elementwise_kernels(grad_op(result), x, dout, result, dout is real)
@@ -170,12 +174,11 @@ def cosine_kernels():
     from arrayops._cuda import reduce
     from arrayops._cuda.cosine import cosine_op, plan_gradient
 
-    usual = [dtype for dtype in NOT_COMPLEX if dtype.is_floating or dtype.name == "int8"]
-    for x, y in {(x, x) for x in NOT_COMPLEX} | set(itertools.product(usual, usual)):
+    for x, y in {(x, x) for x in NOT_COMPLEX} | set(itertools.product(USUAL_REALS, USUAL_REALS)):
         dtypes = floating(x), floating(y)
         result = promote(*dtypes)
         op = cosine_op(accumulator(result), result)
-        lengths = LENGTHS if x is y and x in usual else [USUAL]
+        lengths = LENGTHS if x is y and x in USUAL_REALS else [USUAL]
         forms = [(length, rows, 1) for length in lengths for rows in (ROWS, 1)]
         for length, y_rows, axis in [*forms, (USUAL, ROWS, 0), (1001, ROWS, 0)]:
             sides = [array(x, ROWS, length), array(y, y_rows, length)]
@@ -191,21 +194,109 @@ def cosine_kernels():
         plan_gradient((ROWS, ROWS, USUAL), 2, False, *dtypes, *sides, array(result), *gradients)
 
 
+def unit_kernels():
+    from arrayops._cuda import vectors
+    from arrayops._cuda.units import divisor_op, gradient_op
+
+    for x in ALL:
+        result = floating(x)
+        forms = [(ROWS, USUAL, 1)]
+        if x.is_floating:
+            forms += [(ROWS, length, 1) for length in (7, 1001, 100_000)]
+            forms += [(8, USUAL, 0), (100_000, USUAL, 0), (1, 1001, 1)]
+        for *shape, axis in forms:
+            own, out, norms = array(x, *shape), array(result, *shape), array(FLOAT32)
+            vectors.plan(divisor_op(result), (axis,), own, out)
+            vectors.plan(gradient_op(result), (axis,), own, out, out)
+            vectors.plan(divisor_op(result, "NormGrad"), (axis,), own, norms, out)
+        for keeps in (False, True):
+            op = divisor_op(result, "MaskedNormGrad", 0.0, keeps)
+            vectors.plan(op, (axis,), own, array(BOOL, *shape), norms, out)
+
+
+def matrix_kernels():
+    from arrayops._cuda import cosine_matrix
+
+    for x in USUAL_REALS:
+        result = floating(x)
+        sides, pairs = [array(x, ROWS, USUAL)] * 2, array(result, ROWS, ROWS)
+        cosine_matrix.plan(result, *sides, pairs)
+        cosine_matrix.plan_gradient(result, *sides, pairs, *[array(result, ROWS, USUAL)] * 2)
+
+
+def search_kernels():
+    from arrayops._cuda import search
+
+    for table, queries in itertools.product(USUAL_REALS, [FLOAT32, FLOAT64]):
+        rough = FLOAT64 if table is FLOAT64 else FLOAT32
+        stored = table if table.is_floating else rough
+        real, chunk = promote(floating(table), queries), array(table, ROWS, USUAL)
+        for count, source in [(1, chunk), (9, array(stored, ROWS, USUAL))]:
+            operands = (
+                array(queries, count, USUAL),
+                chunk,
+                source,
+                None,
+                None,
+                array(INT64, count, 2),
+            )
+            search.plan(5, 0, ROWS, stored, rough, real, count > 1, *operands)
+
+
+def clipping_kernels():
+    from arrayops._cuda import clipping
+
+    natives = tuple(np.dtype(dtype.name) for dtype in ALL)
+    ids = tuple(np.dtype(dtype.name) for dtype in INTEGERS)
+    for real in (FLOAT32, FLOAT64):
+        clipping.plan_norm(natives + ids, (9,) * len(natives + ids), len(ids), real)
+        clipping.plan_clip(natives, (9,) * len(natives), real)
+
+
 def embedding_kernels():
-    from arrayops._cuda import embedding, segments
+    from arrayops._cuda import embedding, ids, scatter
 
-    def gradient(result, dout, ids, rows=5, length=USUAL):
-        segments.plan(array(result, rows, length), array(dout, 9, length), ids, -1)
+    def add_rows(target, result, values, id_dtype=INT64, rows=5, length=USUAL):
+        working = accumulator(result) if result.is_floating else INT64
+        operands = array(result, rows, length), array(values, 9, length)
+        scatter.plan(target, *operands, working, None, id_dtype, 9, rows, -1)
 
-    for ids in INTEGERS:
+    for id_dtype in INTEGERS:
+        ids.plan_check(id_dtype, 9, 5, -1)
         for length in LENGTHS:
-            embedding.plan(array(DTYPES["int8"], 5, length), 0, ids, 9, -1)
-        for rows in (5, 2**16, 2**32):
-            gradient(FLOAT32, FLOAT32, ids, rows)
-    for result, dout in itertools.product(FLOATING, ALL):
-        if can_store(dout, result):
-            for length in LENGTHS if dout is result else [USUAL]:
-                gradient(result, dout, INT64, length=length)
+            embedding.plan(array(DTYPES["int8"], 5, length), 0, id_dtype, 9, 5, -1)
+        for rows, target in itertools.product((5, 2**16, 2**32), ("DENSE", "SPARSE")):
+            add_rows(target, FLOAT32, FLOAT32, id_dtype, rows)
+    for result, values in itertools.product(FLOATING, ALL):
+        if can_store(values, result):
+            for length in LENGTHS if values is result else [USUAL]:
+                add_rows("DENSE", result, values, length=length)
+    for dtype in FLOATING + INTEGERS:
+        add_rows("SPARSE", floating(dtype), dtype)
+        add_rows("ADD", dtype, dtype)
+
+
+def bag_kernels():
+    from arrayops._cuda import bags, scatter
+
+    for edge in INTEGERS:
+        bags.plan_check(edge, 3, 9, True)
+        bags.plan("SUM", *[array(FLOAT32, 3, 7)] * 2, FLOAT32, None, edge, edge, 9, 3, -1)
+    weights = [None, FLOAT32, DTYPES["int8"], DTYPES["complex64"]]
+    for x, weight in itertools.product([*FLOATING, DTYPES["int8"]], weights):
+        result = promote(floating(x), floating(weight)) if weight else floating(x)
+        working, table, dout = accumulator(result), array(x, 5, USUAL), array(result, 3, USUAL)
+        divisor = working if weight and weight.is_complex else real_part(working)
+        outs = {"SUM": dout, "MEAN": dout, "DIVISORS": array(divisor, 3, 1)}
+        if not weight and not x.is_complex:
+            outs |= {"MAX": dout, "WINNERS": array(INT64, 3, USUAL)}
+        for mode, out in outs.items():
+            for edge in [None] if weight else [None, INT64]:
+                bags.plan(mode, table, out, working, weight, edge, INT64, 9, 5, -1)
+            if out is dout:
+                gradient, in_bags = array(floating(x), 5, USUAL), scatter.InBags(mode, weight, 3)
+                for target in ["DENSE"] if weight else ["DENSE", "SPARSE"]:
+                    scatter.plan(target, gradient, dout, working, in_bags, INT64, 9, 5, -1)
 
 
 def programs(texts, each=50):
@@ -227,7 +318,19 @@ def programs(texts, each=50):
 
 @pytest.mark.parametrize(
     "family",
-    [abs_kernels, cast_kernels, norm_kernels, sum_kernels, cosine_kernels, embedding_kernels],
+    [
+        cosine_kernels,
+        unit_kernels,
+        abs_kernels,
+        cast_kernels,
+        norm_kernels,
+        sum_kernels,
+        matrix_kernels,
+        search_kernels,
+        clipping_kernels,
+        embedding_kernels,
+        bag_kernels,
+    ],
 )
 def test_kernels_compile_without_a_warning(family):
     from cuda.bindings import nvrtc

@@ -1,4 +1,4 @@
-"""The arguments that many ops share: `dout`, `where=` and `dtype=`."""
+"""The arguments that many ops share: `dout`, masks, `dtype=` and limits."""
 
 from typing import Any
 
@@ -36,15 +36,43 @@ def read_where(call: Call, where: Any, shape: Shape) -> Array | None:
     """`where=` as a boolean array beside the operands, or None if it masks nothing."""
     if where is None or where is True:
         return None
-    xp, mask = call.companion("where", where)
-    if isinstance(where, list | tuple) and not mask.size:
+    return read_mask(call, "where", where, shape)
+
+
+def read_mask(call: Call, name: str, given: Any, shape: Shape) -> Array:
+    """A boolean array that broadcasts to `shape`, beside the operands."""
+    xp, mask = call.companion(name, given)
+    if isinstance(given, list | tuple) and not mask.size:
         mask = mask.astype(bool)
     if dtypes.recognise(mask.dtype) is not dtypes.BOOL:
         raise TypeError(
-            f"{call.op}: where has dtype {mask.dtype}; expected booleans, such as `mask != 0`."
+            f"{call.op}: {name} has dtype {mask.dtype}; expected booleans, such as `mask != 0`."
         )
-    require_broadcast(call.op, "where", mask.shape, shape)
+    require_broadcast(call.op, name, mask.shape, shape)
     return call.from_host(mask) if xp is NUMPY else mask
+
+
+def real_dtypes(call: Call, **operands: Array) -> list[DType]:
+    """The floating dtype of each operand, none of which may be complex."""
+    found = []
+    for name, x in operands.items():
+        found.append(call.floating_dtype(x))
+        if found[-1].is_complex:
+            raise TypeError(f"{call.op}: {name} is complex; expected real values.")
+    return found
+
+
+def read_non_negative(op: str, name: str, value: Any) -> float:
+    """A real number, or a 0-d array whose value is known."""
+    try:
+        if isinstance(value, (str, bytes, *_COMPLEX)) or getattr(value, "ndim", 0) > 0:
+            raise TypeError
+        number = float(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} is {value!r}; expected a real number.") from None
+    if not number >= 0:
+        raise ValueError(f"{op}: {name} is {number}; expected 0 or more.")
+    return number
 
 
 def read_dtype(call: Call, requested: Any) -> DType:

@@ -77,6 +77,12 @@ class Call:
         native = dtypes.native_dtype(self.xp, dtype)
         return self.xp.asarray(number, dtype=native, device=self.device)
 
+    def beside(self, scalar: Any, dtype: DType) -> Array:
+        """A scalar as an array beside the operands, in the precision of the floating `dtype`."""
+        widen = dtypes.with_imaginary_part if np.iscomplexobj(scalar) else dtypes.real_part
+        array = self.from_scalar(scalar, widen(dtype))
+        return self.from_host(array) if self.uses_kernels else array
+
     def default_dtype(self, kind: str) -> DType:
         """The library's default for "real floating", "integral" or "indexing"."""
         if self.xp is NUMPY or self.uses_kernels:
@@ -135,9 +141,5 @@ def _begin_with_scalar(op: str, operands: dict[str, Any], call: Call | None) -> 
     if call is None:
         array = np.asarray(scalar)
     else:
-        dtype = dtypes.accumulator(call.floating_dtype(call._array))
-        widen = dtypes.with_imaginary_part if np.iscomplexobj(scalar) else dtypes.real_part
-        array = call.from_scalar(scalar, widen(dtype))
-        if call.uses_kernels:
-            array = call.from_host(array)
+        array = call.beside(scalar, dtypes.accumulator(call.floating_dtype(call._array)))
     return begin(op, **{**operands, name: array})

@@ -7,8 +7,10 @@ import numpy as np
 
 from arrayops._core import dtypes
 from arrayops._core.call import Call
+from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, sample_items, unsupported_dtype
 from arrayops._core.shapes import as_integer
+from arrayops._core.tracing import known
 from arrayops._core.typing import Array, Namespace
 
 NO_ROW = -1
@@ -48,17 +50,25 @@ def read_lookup(call: Call, table: Array, ids: Any, padding_idx: Any, bounds: An
                 f"{op}: padding_idx is {padding}; expected None or a value in [{-rows}, {rows})."
             )
         padding %= rows
-    xp, array = call.companion("ids", ids)
-    dtype = dtypes.recognise(array.dtype)
-    if dtype is None or dtype.kind not in "iu":
-        array = _python_integers(op, ids, array)
-    elif (
-        array is not ids
-        and isinstance(ids, list | tuple)
-        and any(np.asarray(item).dtype.kind == "b" for item in sample_items(op, "ids", ids))
-    ):
-        raise TypeError(f"{op}: ids holds bools among its integers; expected integers alone.")
+    xp, array = read_integers(call, "ids", ids)
     return Lookup(array, xp, rows, padding, bounds == "raise")
+
+
+def read_integers(call: Call, name: str, given: Any) -> tuple[Namespace, Array]:
+    """An array of integers and its namespace, which may be NumPy whatever the operands' is."""
+    xp, array = call.companion(name, given)
+    dtype = dtypes.recognise(array.dtype)
+    if dtype is None or not dtype.is_integer:
+        return xp, _python_integers(call.op, name, given, array)
+    if (
+        array is not given
+        and isinstance(given, list | tuple)
+        and any(np.asarray(item).dtype.kind == "b" for item in sample_items(call.op, name, given))
+    ):
+        raise TypeError(
+            f"{call.op}: {name} holds bools among its integers; expected integers alone."
+        )
+    return xp, array
 
 
 def find_rows(call: Call, lookup: Lookup) -> RowIndex:
@@ -69,14 +79,14 @@ def find_rows(call: Call, lookup: Lookup) -> RowIndex:
         # An unsigned id that is too large turns negative here, and so stays bad.
         index = dtypes.astype(xp, index, call.default_dtype("indexing"))
     bad = (index < 0) | (index >= rows)
-    try:
-        any_bad = not raises or bool(xp.any(bad))
-    except TypeError:  # the standard's way to say that a traced value is not known yet
-        any_bad, unreported = True, bad
-    else:
-        unreported = None
-        if raises and any_bad:
-            raise _bad_id(call.op, lookup, bad)
+    verdict = known(xp.any(bad)) if raises else True
+    any_bad, unreported = verdict is not False, bad if verdict is None else None
+    if raises and verdict:
+        raise IndexError(
+            f"{call.op}: {first_bad(xp, 'ids', lookup.ids, bad)}; expected an id in "
+            f'[0, {rows}) for a table of {rows} rows. With bounds="zero", such ids act as '
+            "padding."
+        )
     if xp is NUMPY:
         index = (np.where(bad, 0, index) if any_bad else index).astype(np.int64, copy=False)
     if any_bad:
@@ -87,24 +97,32 @@ def find_rows(call: Call, lookup: Lookup) -> RowIndex:
     return RowIndex(index, any_bad or padding != NO_ROW, unreported)
 
 
-def _python_integers(op: str, given: Any, array: Array) -> Array:
+def require_nan(call: Call, rows: RowIndex, dtype: DType) -> None:
+    """Refuse an integer result if it might have to show a bad id."""
+    if rows.unreported is not None and not dtype.is_floating:
+        raise TypeError(
+            f"{call.op}: table has dtype {dtype.name}, which has no NaN to mark a bad id with "
+            'while ids are traced; expected a floating table, or bounds="zero".'
+        )
+
+
+def _python_integers(op: str, name: str, given: Any, array: Array) -> Array:
     """Ids that NumPy couldn't see as integers (an empty list, huge values), or else an error."""
     if isinstance(given, list | tuple | range | int):
         objects = np.asarray(given, dtype=object)
         if all(type(item) is int or isinstance(item, np.integer) for item in objects.flat):
             return objects
     if dtypes.recognise(array.dtype) is None:
-        raise unsupported_dtype(op, "ids", array)
-    raise TypeError(f"{op}: ids has dtype {dtypes.dtype_of(array).name}; expected integers.")
+        raise unsupported_dtype(op, name, array)
+    raise TypeError(f"{op}: {name} has dtype {dtypes.dtype_of(array).name}; expected integers.")
 
 
-def _bad_id(op: str, lookup: Lookup, bad: Array) -> IndexError:
-    first = int(lookup.xp.nonzero(bad)[0][0])
-    position = tuple(int(index) for index in np.unravel_index(first, lookup.ids.shape))
-    value = lookup.ids[position]
+def first_bad(xp: Namespace, name: str, ids: Array, bad: Array) -> str:
+    """The position and value of the first id that the flat `bad` marks, for a message."""
+    first = int(xp.nonzero(bad)[0][0])
+    position = tuple(int(index) for index in np.unravel_index(first, ids.shape))
+    value = ids[position]
     value = value.item() if hasattr(value, "item") else int(value)
-    where = f"ids[{', '.join(map(str, position))}]" if position else "ids"
-    return IndexError(
-        f"{op}: {where} is {value}; expected an id in [0, {lookup.rows}) for a table of "
-        f'{lookup.rows} rows. With bounds="zero", such ids act as padding.'
+    return (
+        f"{name}[{', '.join(map(str, position))}] is {value}" if position else f"{name} is {value}"
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayops._core import dtypes
 from arrayops._core.inputs import NUMPY
+from arrayops._core.tracing import is_traced
 from arrayops._core.typing import Array, Namespace
 
 # Formulas pass through inf and NaN on the way to right results, so NumPy must not warn of them.
@@ -19,10 +20,15 @@ def placement(x: Array) -> Any:
     if not compat.is_jax_array(x):
         return compat.device(x)
     # JAX brings an unplaced array to the others. A sharding would fit only arrays shaped like x.
-    from jax.core import Tracer
-
-    is_placed = not isinstance(x, Tracer) and x.committed and len(x.devices()) == 1
+    is_placed = not is_traced(x) and x.committed and len(x.devices()) == 1
     return next(iter(x.devices())) if is_placed else None
+
+
+def beside_table(xp: Namespace, x: Array, table: Array) -> Array:
+    """`x` on the device of `table`. JAX would bring it there only for arithmetic on both."""
+    if compat.is_jax_namespace(xp) and (device := placement(table)) is not None:
+        return xp.asarray(x, device=device)
+    return x
 
 
 def opaque(xp: Namespace, x: Array) -> Array:
@@ -36,6 +42,10 @@ def opaque(xp: Namespace, x: Array) -> Array:
 
 def zeros(xp: Namespace, shape: tuple[int, ...], like: Array) -> Array:
     return xp.zeros(shape, dtype=like.dtype, device=placement(like))
+
+
+def arange(xp: Namespace, count: int, like: Array) -> Array:
+    return xp.arange(count, dtype=like.dtype, device=placement(like))
 
 
 def select(xp: Namespace, condition: Array, a: Array, b: Array) -> Array:
@@ -64,6 +74,46 @@ def take_rows(xp: Namespace, x: Array, index: Array) -> Array:
     if xp is NUMPY and not (x.flags.c_contiguous and x.flags.aligned):
         return x[index]  # np.take would copy all of x first
     return xp.take(x, index, axis=0)
+
+
+def put_rows(xp: Namespace, x: Array, index: Array, rows: Array) -> Array:
+    """`x` with `rows` at the distinct `index`, in place unless it is JAX's, which skips any -1."""
+    if compat.is_jax_namespace(xp):
+        return x.at[xp.where(index < 0, x.shape[0], index)].set(rows, mode="drop")
+    if compat.is_torch_namespace(xp) and dtypes.dtype_of(x).kind == "u":
+        signed = getattr(xp, dtypes.dtype_of(x).name.removeprefix("u"))
+        x.view(signed)[index] = rows.view(signed)
+    elif xp is NUMPY or compat.is_torch_namespace(xp):
+        x[index] = rows
+    elif index.shape[0]:  # the standard can't assign to a list of rows
+        order = xp.argsort(index)
+        index, every = xp.take(index, order), arange(xp, x.shape[0], like=index)
+        nearest = xp.clip(xp.searchsorted(index, every), 0, index.shape[0] - 1)
+        new = take_rows(xp, rows, xp.take(order, nearest))
+        x[...] = xp.where((xp.take(index, nearest) == every)[:, None], new, x)
+    return x
+
+
+def clip_to_one(xp: Namespace, result: Array) -> Array:
+    """`result` kept within [-1, 1]. It must be a new array, which NumPy overwrites."""
+    return np.clip(result, -1, 1, out=result) if xp is NUMPY else xp.clip(result, -1.0, 1.0)
+
+
+def matmul(xp: Namespace, a: Array, b: Array) -> Array:
+    """`a @ b` in the full precision of their dtype, even if the library is set to be quick."""
+    if compat.is_jax_namespace(xp):
+        return xp.matmul(a, b, precision="highest")
+    if compat.is_torch_namespace(xp) and a.dtype == xp.float32 and _torch_may_round(a):
+        return (a.double() @ b.double()).float()
+    return a @ b
+
+
+def _torch_may_round(x: Array) -> bool:
+    import torch
+
+    backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
+    is_reduced = backend.matmul.fp32_precision not in ("none", "ieee")
+    return is_reduced or bool(torch.is_autocast_enabled(x.device.type))
 
 
 def make_complex(xp: Namespace, real: Array, imag: Array) -> Array:

@@ -8,3 +8,4 @@ Namespace: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = tuple[int, ...]
 Bounds: TypeAlias = Literal["raise", "zero"]
+Mode: TypeAlias = Literal["sum", "mean", "max"]

@@ -7,10 +7,34 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["abs", "cosine", "embedding", "norms", "sums"]
+__all__ = [
+    "abs",
+    "bags",
+    "clipping",
+    "cosine",
+    "cosine_matrix",
+    "embedding",
+    "norms",
+    "scatter",
+    "search",
+    "sums",
+    "units",
+]
 
 if TYPE_CHECKING:
-    from arrayops._cuda import abs, cosine, embedding, norms, sums
+    from arrayops._cuda import (
+        abs,
+        bags,
+        clipping,
+        cosine,
+        cosine_matrix,
+        embedding,
+        norms,
+        scatter,
+        search,
+        sums,
+        units,
+    )
 
 
 def __getattr__(name: str) -> ModuleType:

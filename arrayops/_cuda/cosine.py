@@ -55,6 +55,11 @@ def cos_sim_grad(
     return deliver(dx, out[0]), deliver(dy, out[1])
 
 
+@entry_point
+def hand_over(result: Array, *, out: Array | None) -> Array:
+    return deliver(result, out)
+
+
 # Positions among the arrays of a BroadcastPlan. GEOMETRY has a Geometry for each pair, or is null.
 X, Y, DOUT, DX, DY, GEOMETRY = range(6)
 

@@ -48,17 +48,11 @@ def elementwise(
         result = cupy.ndarray(shape, native)
         kernel(*scalars, x, other, result, size=packs, block_size=BLOCK_THREADS)
         return result
-    if out is not None:
-        read_later = [a for a in (x, other, mask) if not _same_elements(a, out)]
-        if memory.can_write(out, dtype, read_later):
-            _fill(op, out, (x, other), mask, keep=True)
-            return out
+    if out is not None and memory.can_write(out, dtype, memory.read_later(out, (x, other, mask))):
+        _fill(op, out, (x, other), mask, keep=True)
+        return out
     result = memory.target_like(x, dtype)
     _fill(op, result, (x, other), mask, keep=False)
-    if out is None:
-        return result
-    if mask is not None and cupy.may_share_memory(mask, out):
-        mask = mask.copy()
     return deliver(result, out, mask)
 
 
@@ -66,20 +60,13 @@ def deliver(result: Array, out: Array | None, mask: Array | None = None) -> Arra
     """Return `result`, in `out` if there is one. CuPy's own cast would flush subnormals."""
     if out is None or out is result:
         return result
+    if mask is not None and cupy.may_share_memory(mask, out):
+        mask = mask.copy()
     staged = memory.aligned(out)
     _fill(COPY, staged, (result,), mask, keep=True)
     if staged is not out:
         memory.as_bytes(out)[...] = memory.as_bytes(staged)
     return out
-
-
-def _same_elements(x: Array | None, out: Array) -> bool:
-    """Whether each element of `out` lies exactly on its own element of `x`."""
-    return (
-        isinstance(x, cupy.ndarray)
-        and x.data.ptr == out.data.ptr
-        and (x.shape, x.strides, x.itemsize) == (out.shape, out.strides, out.itemsize)
-    )
 
 
 def _fill(op: Op, out: Array, inputs: tuple[Array, ...], mask: Array | None, keep: bool) -> None:

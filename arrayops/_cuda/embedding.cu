@@ -1,7 +1,6 @@
 #include "ids.cuh"
 
 // Copies rows as words of BYTES bytes. threadIdx.x runs along a row, and threadIdx.y over ids.
-// With rows of no words, it only checks the ids.
 template <class Id, int BYTES, int UNROLL>
 struct Gather {
   using Item = Pack<uint8, BYTES>;

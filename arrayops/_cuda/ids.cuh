@@ -2,6 +2,15 @@
 
 enum : int64 { NO_ROW = -1 };
 
+// What kernels tell the host, in pinned memory. A flag is the address of `bad_id`.
+struct Report {
+  int64 bad_id, bad_indptr, ids_dont_rise, distinct;
+};
+
+DEVICE Report& report_at(char* address) { return *reinterpret_cast<Report*>(address); }
+
+DEVICE int64 thread_index() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
+
 struct Table {
   int64 rows, padding;
 
@@ -11,5 +20,24 @@ struct Table {
     if (uint64(id) < uint64(rows)) return int64(id) == padding ? NO_ROW : int64(id);
     if (flag) *flag = 1;
     return NO_ROW;
+  }
+};
+
+template <class Id, int UNROLL>
+struct CheckIds {
+  struct Layout {
+    Table table;
+    int64 ids;
+  };
+
+  static DEVICE void run(const Layout& layout, const char* ids, char* flag) {
+    const auto position = [&](int k) {
+      return (int64(blockIdx.x) * UNROLL + k) * blockDim.x + threadIdx.x;
+    };
+    const auto loaded = generate<UNROLL>(
+        [&](int k) { return load<Id>(ids + position(k) * sizeof(Id), position(k) < layout.ids); });
+#pragma unroll
+    for (int k = 0; k < UNROLL; ++k)
+      layout.table.row_of(loaded.at[k], position(k) < layout.ids ? flag : nullptr);
   }
 };

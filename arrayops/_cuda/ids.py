@@ -1,70 +1,127 @@
-"""Bringing ids to the kernels, and a bad one back as an IndexError."""
+"""Bringing ids to the kernels, and what those find back to the host, such as a bad id."""
 
+import ctypes
 import threading
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import cupy
-import cupyx
-import numpy as np
 
+from arrayops._core.bags import Bags, find_edges
 from arrayops._core.call import Call
+from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.ids import Lookup, find_rows
 from arrayops._core.inputs import NUMPY
-from arrayops._cuda.memory import aligned
+from arrayops._cuda.launch import Launch, divide_up, flat_step, prepare, template
+from arrayops._cuda.memory import contiguous
+
+# Waiting for a long kernel leaves the GPU idle afterwards, which costs more than reading the ids
+# once more to check them first, unless they are very many.
+_LONG_KERNEL_BYTES = 1 << 24
+_MANY_IDS_BYTES = 1 << 26
+_CHECKED_BY_A_THREAD = 4
 
 
-class _Flag(threading.local):
-    """A byte of pinned memory, which the GPU can set and the host can read with no copy.
+class Report(ctypes.Structure):
+    """As in ids.cuh."""
 
-    A call waits for its kernel before it returns, so one for each thread is never shared.
+    _fields_ = [
+        (name, ctypes.c_int64) for name in ("bad_id", "bad_indptr", "ids_dont_rise", "distinct")
+    ]
+
+
+class _Pinned(threading.local):
+    """A Report in pinned memory, which the GPU can write and the host can read with no copy.
+
+    A call waits for its kernels before it returns, so one for each thread is never shared.
     """
 
     def __init__(self) -> None:
-        array = cupyx.zeros_pinned(1, np.uint8)
-        self.byte_and_address = memoryview(array), array.ctypes.data
+        self.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(Report))
+        self.report_and_address = Report.from_address(self.memory.ptr), self.memory.ptr
 
 
 @cache
-def _flag() -> _Flag:
-    return _Flag()
+def _pinned() -> _Pinned:
+    return _Pinned()
+
+
+@lru_cache(maxsize=1024)
+def plan_check(id_dtype: DType, count: int, rows: int, padding: int) -> Launch:
+    name = template("CheckIds", id_dtype, _CHECKED_BY_A_THREAD)
+    step = flat_step(name, 2, divide_up(count, _CHECKED_BY_A_THREAD), rows, padding, count)
+    return prepare("ids.cuh", [step])[0]
 
 
 class DeviceIds:
-    """Contiguous ids on the GPU, and the flag that a kernel sets if it meets a bad one."""
+    """Contiguous ids on the GPU. An address is 0 if kernels have nothing to report there."""
 
-    __slots__ = ("_call", "_flag", "_lookup", "_wait_for", "array", "flag_address", "padding")
+    __slots__ = (
+        "_bags",
+        "_call",
+        "_lookup",
+        "_report",
+        "_wait_for",
+        "array",
+        "described",
+        "flag_address",
+        "report_address",
+        "rows",
+    )
 
-    def __init__(self, call: Call, lookup: Lookup) -> None:
-        self._call, self._lookup = call, lookup
-        self.padding = lookup.padding
-        self.flag_address = 0  # null: nothing to check
+    def __init__(
+        self, call: Call, lookup: Lookup, bags: Bags | None = None, *, is_sparse: bool = False
+    ) -> None:
+        self._call, self._lookup, self._bags = call, lookup, bags
+        self.rows, is_on_device = lookup.rows, lookup.xp is not NUMPY
+        ids = self.array = contiguous(lookup.ids) if is_on_device else find_rows(call, lookup).index
+        # What a plan may depend on.
+        self.described = dtype_of(ids), ids.size, lookup.rows, lookup.padding
+        self.flag_address = self.report_address = 0
         self._wait_for: Any = None  # a stream or an event
-        if lookup.xp is NUMPY:
-            self.array = find_rows(call, lookup).index
-            return
-        ids = self.array = lookup.ids
-        if ids.data.ptr % ids.itemsize or not ids.flags.c_contiguous:
-            self.array = aligned(ids).copy()
-        if not lookup.raises:
+        if not is_sparse and not (
+            lookup.raises and (is_on_device or (bags and bags.xp is not NUMPY))
+        ):
             return
         self._wait_for = cupy.cuda.get_current_stream()
         if self._wait_for.is_capturing():
-            raise ValueError(
-                f'{call.op}: bounds is "raise", which waits for the GPU, and a CUDA graph is being '
-                'captured; expected bounds="zero".'
+            given, wanted = (
+                ("sparse is True", "sparse=False")
+                if is_sparse
+                else ('bounds is "raise"', 'bounds="zero"')
             )
-        self._flag, self.flag_address = _flag().byte_and_address
-        self._flag[0] = 0
+            raise ValueError(
+                f"{call.op}: {given}, which waits for the GPU, and a CUDA graph is being captured; "
+                f"expected {wanted}."
+            )
+        report, self.report_address = _pinned().report_and_address
+        report.bad_id = report.bad_indptr = report.ids_dont_rise = report.distinct = 0
+        self._report = report
+        if lookup.raises and is_on_device:
+            self.flag_address = self.report_address
+
+    def check_ahead(self, row_bytes: int, *, must_wait: bool) -> None:
+        """Check the ids now, unless it is better left to a kernel that reads their rows."""
+        if not self.report_address:
+            return
+        check, ids = plan_check(*self.described), self.array
+        is_long = ids.size * row_bytes >= _LONG_KERNEL_BYTES and ids.nbytes < _MANY_IDS_BYTES
+        if must_wait or is_long or not row_bytes:
+            check(ids, self.flag_address)
+            self.mark_checked(wait=must_wait)
 
     def mark_checked(self, *, wait: bool) -> None:
         """The kernels queued so far check every id, so later ones needn't be waited for."""
         if wait:
             self.raise_if_bad()
-        elif self.flag_address:
+        elif self.report_address:
             self._wait_for = self._wait_for.record()
         self.flag_address = 0
+
+    def wait_for_report(self) -> Report:
+        self.raise_if_bad()
+        return self._report
 
     def raise_if_bad(self) -> None:
         """Wait until the ids are checked, and raise if one is bad."""
@@ -72,6 +129,9 @@ class DeviceIds:
             return
         self._wait_for.synchronize()
         self._wait_for = None
-        if self._flag[0]:
+        if self._report.bad_id:
             on_host = self.array.get().reshape(self._lookup.ids.shape)
             find_rows(self._call, replace(self._lookup, ids=on_host, xp=NUMPY))
+        if self._report.bad_indptr and self._bags:
+            indptr = contiguous(self._bags.indptr).get()
+            find_edges(self._call, self._bags._replace(indptr=indptr, xp=NUMPY))

@@ -1,6 +1,7 @@
 """From a CUDA template and a launch shape to something that can be called."""
 
 import re
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
@@ -46,7 +47,7 @@ def _joined_source(file: str) -> str:
 
 def kernel_name(instantiation: str) -> str:
     """What profilers show: the kernel's and its op's names."""
-    return "_".join(["arrayops", *re.findall(r"\b([A-Z]\w+)<", instantiation)[:2]])
+    return "_".join(["arrayops", *re.findall(r"\b[A-Z]\w+", instantiation)[:3]])
 
 
 class Step(NamedTuple):
@@ -61,6 +62,17 @@ class Step(NamedTuple):
     resident_blocks: int = 0  # to share a multiprocessor's registers; 0 leaves it to the compiler
 
 
+def flat_step(instantiation: str, pointers: int, threads: int, *layout: int) -> Step:
+    return Step(
+        instantiation, pointers, divide_up(threads, BLOCK_THREADS), (BLOCK_THREADS, 1), layout
+    )
+
+
+def bits_of(number: float) -> int:
+    """For a float64 in a Layout."""
+    return int(struct.unpack("q", struct.pack("d", number))[0])
+
+
 class Launch(NamedTuple):
     """A kernel and all its arguments but the arrays. It runs on the current stream."""
 
@@ -71,7 +83,8 @@ class Launch(NamedTuple):
     scratch_bytes: int
 
     def __call__(self, *arrays: Any) -> None:
-        self.kernel(self.grid, self.block, (self.layout, *arrays))
+        if self.grid[0]:
+            self.kernel(self.grid, self.block, (self.layout, *arrays))
 
 
 def prepare(
@@ -91,7 +104,13 @@ def prepare(
     ]
     compile_together(set(kernels), meanwhile)
     return [
-        Launch(kernel, (step.blocks,), step.block, _by_value(step.layout), step.scratch_bytes)
+        Launch(
+            kernel,
+            (step.blocks,),
+            step.block,
+            by_value(struct.pack(f"{len(step.layout)}q", *step.layout)),
+            step.scratch_bytes,
+        )
         for kernel, step in zip(kernels, steps, strict=False)
     ]
 
@@ -133,9 +152,9 @@ def _kernel(file: str, instantiation: str, pointers: int, layout_size: int, resi
     return cupy.RawKernel(program(file, entry), name, options=OPTIONS)
 
 
-def _by_value(layout: tuple[int, ...]) -> Any:
+def by_value(layout: bytes) -> Any:
     """A struct argument. CuPy would wrap a host array like this at every launch, at 3 µs a time."""
-    return cupy.cuda.function.CNumpyArray(np.array(layout, np.int64).view(f"V{8 * len(layout)}"))
+    return cupy.cuda.function.CNumpyArray(np.frombuffer(bytearray(layout), f"V{len(layout)}"))
 
 
 def divide_up(total: int, each: int) -> int:

@@ -12,6 +12,7 @@ from arrayops._core.dtypes import DType, dtype_of, native_dtype
 from arrayops._core.typing import Array, Shape
 from arrayops._cuda.layout import Misaligned, P, R
 
+_ALIGNMENT = 256
 _current_device = cupy.cuda.runtime.getDevice
 
 
@@ -36,6 +37,10 @@ def empty(shape: Shape, dtype: DType) -> Array:
     return cupy.ndarray(shape, native_dtype(cupy, dtype))
 
 
+def zeros(shape: Shape, dtype: DType) -> Array:
+    return cupy.zeros(shape, native_dtype(cupy, dtype))
+
+
 def target_like(x: Array, dtype: DType, out: Array | None = None, *inputs: Array | None) -> Array:
     """Like `target`. A new array's axes lie in memory as those of `x` do."""
     if out is not None and can_write(out, dtype, inputs):
@@ -48,6 +53,18 @@ def target_like(x: Array, dtype: DType, out: Array | None = None, *inputs: Array
 def scratch(size: int) -> Any:
     """`size` bytes from CuPy's pool, which keeps them to the current stream."""
     return cupy.cuda.alloc(size)
+
+
+class Arena:
+    """Plans where several things lie in one piece of scratch memory, which is one allocation."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def take(self, size: int) -> int:
+        start = self.size
+        self.size += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return start
 
 
 def on_device(x: Array) -> Array:
@@ -69,8 +86,23 @@ def aligned(x: Array) -> Array:
     return copy
 
 
+def contiguous(x: Array) -> Array:
+    """`x`, or a copy if it is not aligned and in C order."""
+    return x if x.flags.c_contiguous and not x.data.ptr % x.itemsize else aligned(x).copy()
+
+
 def as_bytes(x: Array) -> Array:
     return cupy.ndarray((*x.shape, x.itemsize), np.uint8, x.data, (*x.strides, 1))
+
+
+def read_later(out: Array, inputs: Iterable[Array | None]) -> list[Array | None]:
+    """The inputs but those that lie exactly on `out`, which a kernel reads before it writes."""
+    own = out.data.ptr, out.shape, out.strides, out.itemsize
+    return [
+        x
+        for x in inputs
+        if not isinstance(x, cupy.ndarray) or (x.data.ptr, x.shape, x.strides, x.itemsize) != own
+    ]
 
 
 def can_write(out: Array | None, dtype: DType, inputs: Iterable[Array | None]) -> bool:

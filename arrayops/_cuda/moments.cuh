@@ -41,8 +41,8 @@ struct Moments {
       squares = (x.total * for_x * for_x) * (y.total * for_y * for_y);
       dot = dot * for_x * for_y;
     }
-    const Real ratio = EXACT ? dot / Real{sqrt(plain(squares))} : dot * Real{rsqrt(plain(squares))};
-    return plain(ratio) > 1 ? Real{1} : plain(ratio) < -1 ? Real{-1} : ratio;
+    return clip_to_one(EXACT ? dot / Real{sqrt(plain(squares))}
+                             : dot * Real{rsqrt(plain(squares))});
   }
 };
 

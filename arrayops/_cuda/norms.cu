@@ -1,13 +1,12 @@
 #include "elementwise.cuh"
 #include "reduce.cuh"
 
-template <class Real, class Out>
-struct SquaredNorm {
+template <class Real>
+struct SumOfSquares {
   using State = Squares<Real>;
-  using Result = Out;
 
-  template <bool CAREFUL, class T, int N>
-  static DEVICE auto fold(const Pack<T, N>& x) {
+  template <bool CAREFUL, class T, int N, class... Unused>
+  static DEVICE auto fold(const Pack<T, N>& x, const Unused&...) {
     if constexpr (is_complex<T>) {
       return fold<CAREFUL>(bit_cast<Pack<decltype(T::real), 2 * N>>(x));
     } else if constexpr (CAREFUL) {
@@ -23,8 +22,26 @@ struct SquaredNorm {
     const auto x = bit_cast<Pack<T, 32 / sizeof(T)>>(Pack<Item, 2>{{first, second}});
     return fold<true>(x);
   }
+};
 
-  static DEVICE Result finish(State squares, float64) {
+template <class Real, class Out>
+struct Norm : SumOfSquares<Real> {
+  using Result = Out;
+
+  static DEVICE Result finish(Squares<Real> squares, float64 eps) {
+    squares = squares.with_eps(eps);
+    const int power = squares.exponent - BIAS<Real>;  // in two steps, as it may be subnormal
+    const Real root{sqrt(plain(squares.total))};
+    return convert<Result>(root * power_of_two<Real>(power / 2) *
+                           power_of_two<Real>(power - power / 2));
+  }
+};
+
+template <class Real, class Out>
+struct SquaredNorm : SumOfSquares<Real> {
+  using Result = Out;
+
+  static DEVICE Result finish(Squares<Real> squares, float64) {
     const Real unit = power_of_two<Real>(squares.exponent - BIAS<Real>);
     return convert<Result>(squares.total * unit * unit);
   }

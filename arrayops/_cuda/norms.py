@@ -1,6 +1,6 @@
-"""The squared L2 norm and its gradient on CuPy."""
+"""The L2 norm, its square, and the gradient of that, on CuPy."""
 
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import cupy
@@ -23,10 +23,16 @@ _ITEM = np.complex128
 _STATE_CARRIERS = {FLOAT32: np.uint64, FLOAT64: np.complex128}
 
 
-@cache
-def norm_op(real: DType, result: DType) -> reduce.Reduction:
+@lru_cache(maxsize=256)
+def norm_op(real: DType, result: DType, eps: float | None = None) -> reduce.Reduction:
+    """The squared norm if `eps` is None."""
     squares = Struct(template("Squares", real), 2 * real.itemsize)
-    return reduce.Reduction("norms.cu", template("SquaredNorm", real, result), squares)
+    return reduce.Reduction(
+        "norms.cu",
+        template("SquaredNorm" if eps is None else "Norm", real, result),
+        squares,
+        eps or 0.0,
+    )
 
 
 @cache
@@ -40,7 +46,7 @@ def block_kernel(element: DType, real: DType) -> Any:
 
     Having two inputs keeps CuPy from using CUB, which takes seconds to compile.
     """
-    declarations = f"using Op = {norm_op(real, real).name};\nusing Element = {element.name};"
+    declarations = f"using Op = {template('SumOfSquares', real)};\nusing Element = {element.name};"
     return cupy.ReductionKernel(
         "T first, T second",
         "R result",
@@ -56,24 +62,32 @@ def block_kernel(element: DType, real: DType) -> Any:
 
 
 @entry_point
-def squared_l2_norm(
-    x: Array, mask: Array | None, axes: Axes, shape: Shape, dtype: DType, *, out: Array | None
+def norm(
+    x: Array,
+    mask: Array | None,
+    axes: Axes,
+    shape: Shape,
+    dtype: DType,
+    eps: float | None,
+    *,
+    out: Array | None,
 ) -> Array:
+    """The squared norm if `eps` is None."""
     result = target(out, shape, dtype, x, mask)
     real = accumulator(dtype)
-    if mask is None and len(axes) == x.ndim and (whole := plan_whole(describe(x), dtype)):
+    if mask is None and len(axes) == x.ndim and (whole := plan_whole(describe(x), dtype, eps)):
         blocks, passes = whole
         if blocks:
             _norm_in_blocks(x, blocks, passes, real, result)
         else:
             reduce.run(passes, result, x)
     else:
-        reduce.reduce_where(norm_op(real, dtype), result, axes, x, mask)
+        reduce.reduce_where(norm_op(real, dtype, eps), result, axes, x, mask)
     return deliver(result, out)
 
 
 @planner
-def plan_whole(x: Operand, dtype: DType) -> tuple[int, list[Launch]] | None:
+def plan_whole(x: Operand, dtype: DType, eps: float | None) -> tuple[int, list[Launch]] | None:
     """For one aligned stretch of memory: the ReductionKernel's blocks, if any, and other passes.
 
     After blocks, the first pass takes what they leave over and the rest add up the partials.
@@ -82,18 +96,14 @@ def plan_whole(x: Operand, dtype: DType) -> tuple[int, list[Launch]] | None:
     axes = merged_axes(shape, [x])
     if address or len(axes) != 1 or axes[0].strides != (element.itemsize,) or not axes[0].size:
         return None
-    op, size = norm_op(accumulator(dtype), dtype), axes[0].size
+    op, size = norm_op(accumulator(dtype), dtype, eps), axes[0].size
     blocks, left_over = divmod(size, 2 * _BLOCK_ITEMS * WORD_BYTES // element.itemsize)
     total = dense(dtype, ())
     steps, ahead = reduce.steps_and_ahead(op, total, (0,), dense(element, (size,)))
     meanwhile = partial(_compile_block_kernel, element, accumulator(dtype))
     if blocks < _FEWEST_BLOCKS:
         return 0, prepare(op.file, steps, ahead, meanwhile)
-    tail = (
-        reduce.partial_step(op, dense(element, (left_over,)))
-        if left_over
-        else ahead[0]._replace(blocks=0)
-    )
+    tail = reduce.partial_step(op, dense(element, (left_over,)))
     finish = reduce.finishing_steps(op, total, dense(op.state, (blocks + tail.blocks,)))
     return blocks, prepare(op.file, [tail, *finish], ahead, meanwhile)
 

@@ -149,3 +149,55 @@ DEVICE To convert(From from) {
     return To(from);
   }
 }
+
+template <bool IS_FIRST, class First, class Second>
+struct EitherOf {
+  using Type = First;
+};
+template <class First, class Second>
+struct EitherOf<false, First, Second> {
+  using Type = Second;
+};
+template <bool IS_FIRST, class First, class Second>
+using Either = typename EitherOf<IS_FIRST, First, Second>::Type;
+
+template <class T>
+using RealPart = Either<same<T, complex64>, float32, Either<same<T, complex128>, float64, T>>;
+
+template <class T>
+DEVICE T not_a_number() {
+  return convert<T>(__hiloint2double(0x7ff80000, 0));
+}
+
+template <class Real>
+DEVICE Real clip_to_one(Real a) {
+  return plain(a) > 1 ? Real{1} : plain(a) < -1 ? Real{-1} : a;
+}
+
+template <class T>
+DEVICE T conjugate(T a) {
+  if constexpr (is_complex<T>) a.imag = RealPart<T>{} - a.imag;
+  return a;
+}
+
+template <class T>
+DEVICE Complex<T> operator*(Complex<T> a, Complex<T> b) {
+  return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
+}
+
+// 0 if the divisor is. That is complex only if `a` is.
+template <class T, class Divisor>
+DEVICE T divide_or_zero(T a, Divisor divisor) {
+  if constexpr (is_complex<Divisor>) {
+    // Dividing through by the larger part first keeps the squares in range.
+    const bool is_real_larger =
+        fabs(plain(divisor.real)) >= fabs(plain(divisor.imag)) && !is_zero(divisor.real);
+    const auto larger = is_real_larger ? divisor.real : divisor.imag;
+    const Divisor small = divide_or_zero(divisor, larger);
+    return divide_or_zero(a * conjugate(small), (small * conjugate(small)).real * larger);
+  } else if constexpr (is_complex<T>) {
+    return {divide_or_zero(a.real, divisor), divide_or_zero(a.imag, divisor)};
+  } else {
+    return is_zero(divisor) ? T{} : a / divisor;
+  }
+}

@@ -1,14 +1,13 @@
 """Reductions of any layout, planned as a few passes of the kernel in reduce.cuh."""
 
 import math
-import struct
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.typing import Array, Axes
-from arrayops._cuda.launch import Launch, Step, prepare, template
+from arrayops._cuda.launch import Launch, Step, bits_of, prepare, template
 from arrayops._cuda.layout import (
     Axis,
     Element,
@@ -78,7 +77,8 @@ def partial_step(op: Reduction, vector: Operand) -> Step:
     element, (length,), _, _ = vector
     along, kept = Axis(length, (element.itemsize, 0)), [Axis(1, (0, 0))]
     tiling = tile_rows(along, kept, [vector])
-    return one_step(op, op.name, tiling, along, kept, (vector,), op.state.itemsize)
+    step = one_step(op, op.name, tiling, along, kept, (vector,), op.state.itemsize)
+    return step if length else step._replace(blocks=0)
 
 
 def finishing_steps(op: Reduction, out: Operand, partials: Operand) -> list[Step]:
@@ -159,7 +159,7 @@ def one_step(
     layout = (
         *(along.size, steps_per_part, math.prod(sizes), tiles),
         *(part_stride is None, part_stride or 0),
-        *struct.unpack("q", struct.pack("d", op.parameter)),
+        bits_of(op.parameter),
         *along.strides[:-1],
         *(stride * load_steps for stride in along.strides[:-1]),
         *(stride * result_steps for stride in kept[0].strides),

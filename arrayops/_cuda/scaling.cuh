@@ -76,6 +76,10 @@ struct Squares {
     const Real own = rescale(larger), others = other.rescale(larger);
     return {total * own * own + other.total * others * others, larger};
   }
+
+  DEVICE Squares with_eps(float64 eps) const {
+    return eps == 0 ? *this : *this + of(scaled<Real>(Pack<Real, 1>{{convert<Real>(eps)}}));
+  }
 };
 
 // A power of two, given for float32. For float64 it is as far out in that type's range.

@@ -1,0 +1,267 @@
+"""Embedding bags and their gradient."""
+
+import math
+from typing import Any, NamedTuple
+
+from arrayops import _cuda
+from arrayops._core import dtypes
+from arrayops._core.arguments import read_dout
+from arrayops._core.bags import Bags, Slices, read_bags
+from arrayops._core.call import Call, begin, is_scalar
+from arrayops._core.dtypes import DType, astype
+from arrayops._core.ids import NO_ROW, Lookup, RowIndex, find_rows, read_lookup
+from arrayops._core.out import deliver, read_out
+from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
+from arrayops._core.results import SparseRows
+from arrayops._core.segments import Terms, rows_as_terms
+from arrayops._core.typing import Array, ArrayLike, Bounds, Mode, Namespace
+from arrayops._embedding import gather, read_gradient_out, table_gradient
+
+
+def embedding_bag(
+    table: ArrayLike,
+    ids: ArrayLike,
+    /,
+    *,
+    indptr: ArrayLike | None = None,
+    mode: Mode = "sum",
+    weights: ArrayLike | None = None,
+    padding_idx: int | None = None,
+    bounds: Bounds = "raise",
+    out: Array | None = None,
+) -> Array:
+    """The sum, mean or maximum of the rows of `table` that each bag of ids names.
+
+    The rows are never all gathered at once. An empty bag gives zeros.
+
+    Parameters
+    ----------
+    table : array of shape (N, D)
+    ids : integer array
+        Its last axis holds a bag, unless there is `indptr`. A list or a NumPy array will do
+        beside any table.
+    indptr : 1-D integer array, optional
+        As in a CSR matrix: bag k is `ids[indptr[k]:indptr[k + 1]]`, for 1-D `ids`. It starts at 0,
+        never falls and ends at `len(ids)`. Where a bad one can't be raised, the result is NaN.
+    mode : "sum", "mean" or "max"
+        A mean divides by the sum of the weights, and is 0 if that is. A maximum passes NaN on.
+    weights : array with the shape of `ids`, optional
+        Not for "max".
+    padding_idx, bounds
+        As in `embedding`. Padding is not counted as part of a bag.
+    out : array, optional
+
+    Returns
+    -------
+    array with a row of D for each bag, in the common floating dtype of `table` and `weights`
+
+    Examples
+    --------
+    >>> import arrayops as ao
+    >>> table = [[10, 1], [20, 2], [30, 3]]
+    >>> ao.embedding_bag(table, [[1, 2], [2, 0]], mode="mean", padding_idx=0)
+    array([[25. ,  2.5],
+           [30. ,  3. ]])
+    >>> ao.embedding_bag(table, [0, 1, 2], indptr=[0, 1, 1, 3], weights=[1, 2, 10])
+    array([[ 10.,   1.],
+           [  0.,   0.],
+           [340.,  34.]])
+    """
+    if weights is None:
+        call, table = begin("embedding_bag", table=table)
+    else:
+        call, table, weights = begin("embedding_bag", table=table, weights=weights)
+    lookup = read_lookup(call, table, ids, padding_idx, bounds)
+    bags = read_bags(call, lookup.ids.shape, indptr)
+    dtype = _read_mode(call, table, lookup, mode, weights)
+    shape = (*bags.shape, table.shape[1])
+    out = read_out(call, out, shape, dtype)
+    if call.uses_kernels:
+        return _cuda.bags.embedding_bag(table, weights, call, lookup, bags, mode, dtype, out=out)
+    members = _Members.of(call, lookup, bags, weights, dtypes.accumulator(dtype))
+    return deliver(call, _embedding_bag(call.xp, table, members, mode), shape, dtype, out)
+
+
+class _Members(NamedTuple):
+    """The ids of one call as the formulas use them."""
+
+    rows: RowIndex
+    bags: Slices
+    weights: Array | None  # a column, with 0 for padding
+    working: DType
+
+    @classmethod
+    def of(
+        cls, call: Call, lookup: Lookup, bags: Bags, weights: Array | None, working: DType
+    ) -> "_Members":
+        xp, rows = call.xp, find_rows(call, lookup)
+        if weights is not None:
+            own = working if dtypes.dtype_of(weights).is_complex else dtypes.real_part(working)
+            weights = xp.reshape(astype(xp, weights, own), (-1,))
+            weights = zero_unless(xp, rows.index != NO_ROW, weights)[:, None]
+        return cls(rows, Slices.of(call, bags, rows.index), weights, working)
+
+    def total(self, xp: Namespace, column: Array) -> Array:
+        return self.bags.reduce(xp, rows_as_terms(xp, column))
+
+    def total_weights(self, xp: Namespace) -> Array:
+        if self.weights is not None:
+            return self.total(xp, self.weights)
+        counted = (self.rows.index != NO_ROW)[:, None]
+        return self.total(xp, astype(xp, counted, dtypes.real_part(self.working)))
+
+    def terms(self, xp: Namespace, table: Array, padding: float) -> Terms:
+        def at(positions: Array) -> Array:
+            index = xp.take(self.rows.index, positions)
+            rows = astype(xp, gather(xp, table, index, self.rows.has_gaps), self.working)
+            if padding and self.rows.has_gaps:
+                return xp.where((index == NO_ROW)[:, None], padding, rows)
+            return rows if self.weights is None else rows * take_rows(xp, self.weights, positions)
+
+        return Terms(at, self.rows.index.shape[0], table.shape[1])
+
+
+@quietly
+def _embedding_bag(xp: Namespace, table: Array, members: _Members, mode: Mode) -> Array:
+    is_max = mode == "max"
+    terms = members.terms(xp, table, -math.inf if is_max else 0)
+    result = members.bags.reduce(xp, terms, is_max=is_max)
+    if mode == "mean":
+        result = _divide_or_zero(xp, result, members.total_weights(xp))
+    elif is_max and members.rows.has_gaps:
+        result = zero_unless(xp, members.total_weights(xp) != 0, result)
+    if members.rows.unreported is not None:
+        bad_ids = astype(xp, members.rows.unreported[:, None], dtypes.FLOAT32)
+        result = xp.where(members.total(xp, bad_ids) > 0, math.nan, result)
+    if members.bags.unreported is not None:
+        result = xp.where(members.bags.unreported, math.nan, result)
+    return result
+
+
+def embedding_bag_grad(
+    table: ArrayLike,
+    ids: ArrayLike,
+    dout: ArrayLike,
+    /,
+    *,
+    indptr: ArrayLike | None = None,
+    mode: Mode = "sum",
+    weights: ArrayLike | None = None,
+    padding_idx: int | None = None,
+    bounds: Bounds = "raise",
+    sparse: bool = False,
+    out: Array | None = None,
+) -> Array | SparseRows:
+    """The gradient of `embedding_bag` with respect to `table`.
+
+    Parameters
+    ----------
+    table : array of shape (N, D)
+        Its values are read only for "max", whose gradient goes to a bag's first largest.
+    ids : integer array
+    dout : array or scalar that broadcasts to the shape of the bags' rows
+    indptr, mode, weights, padding_idx, bounds
+        As given to `embedding_bag`.
+    sparse, out
+        As in `embedding_grad`.
+
+    Returns
+    -------
+    array with the shape and floating dtype of `table`, or `SparseRows` with that dtype
+
+    Examples
+    --------
+    >>> import numpy as np, arrayops as ao
+    >>> table = np.zeros((1000, 1))
+    >>> ao.embedding_bag_grad(table, [[7, 500], [7, 7]], [[2], [10]], mode="mean", sparse=True)
+    SparseRows(ids=array([  7, 500]), values=array([[11.],
+           [ 1.]]))
+    """
+    op = "embedding_bag_grad"
+    if weights is None:
+        call, table, dout = begin(op, table=table, dout=dout)
+    else:
+        call, table, dout, weights = begin(op, table=table, dout=dout, weights=weights)
+    lookup = read_lookup(call, table, ids, padding_idx, bounds)
+    bags = read_bags(call, lookup.ids.shape, indptr)
+    working = dtypes.accumulator(_read_mode(call, table, lookup, mode, weights))
+    dtype, dout_shape = call.floating_dtype(table), (*bags.shape, table.shape[1])
+    dout = read_dout(call, dout, dout_shape, working, real=not working.is_complex)
+    out = read_gradient_out(call, out, table.shape, dtype, sparse)
+    if call.uses_kernels:
+        result = _cuda.bags.embedding_bag_grad(
+            table, dout, weights, call, lookup, bags, mode, working, dtype, sparse, out=out
+        )
+        return SparseRows(*result) if sparse else result
+    xp, members = call.xp, _Members.of(call, lookup, bags, weights, working)
+    dout = xp.broadcast_to(astype(xp, beside_table(xp, dout, table), working), dout_shape)
+    dout = xp.reshape(dout, (math.prod(bags.shape), table.shape[1]))
+    terms = _gradient_terms(xp, table, members, dout, mode)
+    return table_gradient(
+        call, terms, members.rows, lookup.rows, dtype, sparse, out, members.bags.unreported
+    )
+
+
+@quietly
+def _gradient_terms(
+    xp: Namespace, table: Array, members: _Members, dout: Array, mode: Mode
+) -> Terms:
+    """What each id adds to the gradient of its row."""
+    bags = members.bags
+    winners = _first_largest(xp, table, members) if mode == "max" else None
+    divisors = members.total_weights(xp) if mode == "mean" else None
+
+    def at(positions: Array) -> Array:
+        bag = bags.bag_at(xp, positions)
+        rows = take_rows(xp, dout, bag)
+        if winners is not None:
+            return zero_unless(xp, take_rows(xp, winners, bag) == positions[:, None], rows)
+        if members.weights is not None:
+            rows = rows * _conjugate(xp, take_rows(xp, members.weights, positions))
+        if divisors is not None:
+            rows = _divide_or_zero(xp, rows, _conjugate(xp, take_rows(xp, divisors, bag)))
+        return rows
+
+    return Terms(at, members.rows.index.shape[0], table.shape[1])
+
+
+def _first_largest(xp: Namespace, table: Array, members: _Members) -> Array:
+    """The position in the ids that gives each element of each bag's maximum."""
+    bags, terms = members.bags, members.terms(xp, table, -math.inf)
+    largest = bags.reduce(xp, terms, is_max=True)
+
+    def earliness(positions: Array) -> Array:
+        rows, peaks = terms.at(positions), take_rows(xp, largest, bags.bag_at(xp, positions))
+        is_counted = (xp.take(members.rows.index, positions) != NO_ROW)[:, None]
+        is_largest = ((rows == peaks) | xp.isnan(rows)) & is_counted
+        return zero_unless(xp, is_largest, terms.count - positions[:, None])
+
+    return terms.count - bags.reduce(xp, terms._replace(at=earliness), is_max=True)
+
+
+def _read_mode(call: Call, table: Array, lookup: Lookup, mode: Any, weights: Any) -> DType:
+    """The dtype of the bags' rows, once `mode` and `weights` are known to suit the call."""
+    op, dtype = call.op, call.floating_dtype(table)
+    if not isinstance(mode, str) or mode not in ("sum", "mean", "max"):
+        raise ValueError(f'{op}: mode is {mode!r}; expected "sum", "mean" or "max".')
+    if mode == "max" and dtype.is_complex:
+        raise TypeError(f'{op}: table is complex; expected real values, as mode is "max".')
+    if weights is None:
+        return dtype
+    if mode == "max":
+        raise ValueError(f'{op}: mode is "max", with weights; expected "sum" or "mean" for them.')
+    if is_scalar(weights) or weights.shape != lookup.ids.shape:
+        raise ValueError(
+            f"{op}: weights has shape {tuple(getattr(weights, 'shape', ()))}; expected that of "
+            f"ids, {tuple(lookup.ids.shape)}."
+        )
+    return dtypes.promote(dtype, call.floating_dtype(weights))
+
+
+def _divide_or_zero(xp: Namespace, x: Array, divisor: Array) -> Array:
+    is_nonzero = divisor != 0
+    return zero_unless(xp, is_nonzero, x / xp.where(is_nonzero, divisor, xp.ones_like(divisor)))
+
+
+def _conjugate(xp: Namespace, x: Array) -> Array:
+    return xp.conj(x) if dtypes.dtype_of(x).is_complex else x

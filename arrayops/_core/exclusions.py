@@ -1,0 +1,48 @@
+"""The `exclude=` of a search: rows of the table that a query must not return."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.call import Call
+from arrayops._core.ids import NO_ROW, first_bad, read_integers
+from arrayops._core.inputs import NUMPY
+from arrayops._core.tracing import known
+from arrayops._core.typing import Array, Namespace
+
+
+class Exclusions(NamedTuple):
+    ids: Array  # of shape (queries, E), (1, E) or (E,)
+    xp: Namespace  # of the ids, which may be NumPy beside any table
+    queries: int
+    rows: int
+
+
+def read_exclude(call: Call, exclude: Any, queries: int, rows: int) -> Exclusions | None:
+    if exclude is None:
+        return None
+    xp, ids = read_integers(call, "exclude", exclude)
+    if not ids.ndim or tuple(ids.shape[:-1]) not in ((), (1,), (queries,)):
+        raise ValueError(
+            f"{call.op}: exclude has shape {tuple(ids.shape)}; expected ({queries}, E) for a list "
+            "of rows for each query, padded with -1, or (E,) for one list."
+        )
+    return Exclusions(ids, xp, queries, rows) if ids.shape[-1] else None
+
+
+def find_excluded(call: Call, exclusions: Exclusions | None) -> Array | None:
+    """A row of checked indices for each query, beside the table. A traced bad one bars nothing."""
+    if exclusions is None:
+        return None
+    given, xp, queries, rows = exclusions
+    lowest = 0 if getattr(dtypes.recognise(given.dtype), "kind", "i") == "u" else NO_ROW
+    ids = given if xp is NUMPY else dtypes.astype(xp, given, call.default_dtype("indexing"))
+    bad = xp.reshape((ids < lowest) | (ids >= rows), (-1,))
+    if known(xp.any(bad)):
+        raise IndexError(
+            f"{call.op}: {first_bad(xp, 'exclude', given, bad)}; expected a row in [0, {rows}), or "
+            "-1 as padding."
+        )
+    ids = call.from_host(ids.astype(np.int64)) if xp is NUMPY else ids
+    return call.xp.broadcast_to(ids, (queries, ids.shape[-1]))

@@ -1,0 +1,31 @@
+"""Matrix products whose error stays within a few dozen eps at any length."""
+
+from arrayops._core.primitives import matmul
+from arrayops._core.summation import sum_over
+from arrayops._core.typing import Array, Namespace
+
+# A library's product may add its terms one after another, which costs an eps for every six.
+STRETCH = 128
+# Stretches whose products may be added one after another.
+MOST_IN_A_ROW = 16
+_PARTIALS_BUDGET = 1 << 22  # elements
+
+
+def accurate_product(xp: Namespace, a: Array, b: Array) -> Array:
+    """`a @ b` for two matrices."""
+    (rows, length), columns = a.shape, b.shape[1]
+    if length <= STRETCH * MOST_IN_A_ROW:
+        total = matmul(xp, a[:, : min(length, STRETCH)], b[: min(length, STRETCH), :])
+        for start in range(STRETCH, length, STRETCH):
+            stretch = slice(start, min(start + STRETCH, length))
+            total += matmul(xp, a[:, stretch], b[stretch, :])
+        return total
+    stretches, left_over = divmod(length, STRETCH)
+    if not left_over and stretches * rows * columns <= _PARTIALS_BUDGET:
+        a = xp.permute_dims(xp.reshape(a, (rows, stretches, STRETCH)), (1, 0, 2))
+        partials = matmul(xp, a, xp.reshape(b, (stretches, STRETCH, columns)))
+        return sum_over(xp, partials, (0,))[0, ...]
+    middle = (stretches if left_over else stretches // 2) * STRETCH
+    total = accurate_product(xp, a[:, :middle], b[:middle, :])
+    total += accurate_product(xp, a[:, middle:], b[middle:, :])
+    return total

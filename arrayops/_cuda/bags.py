@@ -1,0 +1,178 @@
+"""Embedding bags and their gradient on CuPy."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from arrayops._core.bags import Bags, find_edges
+from arrayops._core.call import Call
+from arrayops._core.dtypes import INT64, DType, accumulator, dtype_of, real_part
+from arrayops._core.ids import Lookup
+from arrayops._core.inputs import NUMPY
+from arrayops._core.typing import Array
+from arrayops._cuda import memory, scatter, segments
+from arrayops._cuda.elementwise import deliver
+from arrayops._cuda.ids import DeviceIds
+from arrayops._cuda.launch import Launch, flat_step, prepare, template
+from arrayops._cuda.layout import Axis, Operand, dense, describe, pack_width, planner
+
+_SUMMARY_BYTES = 16
+_RANKED_BYTES = 16
+
+
+class Members(NamedTuple):
+    """The arrays that say what each bag holds, contiguous and on the GPU."""
+
+    ids: DeviceIds
+    bags: Bags
+    weights: Array | None
+    indptr: Array | None
+    summary: Any  # an IndptrSummary, followed by the bag of each id if that was asked for
+
+    @classmethod
+    def of(
+        cls,
+        call: Call,
+        lookup: Lookup,
+        bags: Bags,
+        weights: Array | None,
+        *,
+        is_gradient: bool = False,
+        is_sparse: bool = False,
+    ) -> "Members":
+        ids = DeviceIds(call, lookup, bags, is_sparse=is_sparse)
+        weights = None if weights is None else memory.contiguous(weights)
+        if bags.indptr is None:
+            return cls(ids, bags, weights, None, None)
+        indptr = find_edges(call, bags)[0] if bags.xp is NUMPY else memory.contiguous(bags.indptr)
+        summary = memory.scratch(_SUMMARY_BYTES + is_gradient * bags.ids * INT64.itemsize)
+        summary.memset_async(0, _SUMMARY_BYTES)
+        check = plan_check(dtype_of(indptr), bags.shape[0], bags.ids, is_gradient)
+        check(
+            summary,
+            indptr,
+            ids.report_address,
+            summary.ptr + _SUMMARY_BYTES if is_gradient else None,
+        )
+        return cls(ids, bags, weights, indptr, summary)
+
+    def reduce(self, mode: str, result: Array, table: Array, working: DType, flag: int = 0) -> None:
+        """Fill the contiguous `result`, in a mode of bags.cu."""
+        ids, _, weights, indptr, summary = self
+        if not result.size:
+            return
+        levels, last, size = plan(
+            mode,
+            describe(table),
+            describe(result),
+            working,
+            None if weights is None else dtype_of(weights),
+            None if indptr is None else dtype_of(indptr),
+            *ids.described,
+        )
+        buffer = memory.scratch(size) if size else None
+        pointers = table, ids.array, weights, indptr, summary, flag
+        last(result, levels(buffer.ptr, *pointers) if buffer else 0, *pointers)
+
+
+@lru_cache(maxsize=1024)
+def plan_check(edge: DType, bags: int, ids: int, lists_bags: bool) -> Launch:
+    step = flat_step(template("CheckIndptr", edge), 4, max(bags + 1, ids * lists_bags), bags, ids)
+    return prepare("bags.cu", [step])[0]
+
+
+@planner
+def plan(
+    mode: str,
+    table: Operand,
+    result: Operand,
+    working: DType,
+    weight: DType | None,
+    edge: DType | None,
+    id_dtype: DType,
+    positions: int,
+    rows: int,
+    padding: int,
+) -> tuple[segments.Levels, Launch, int]:
+    """Also gives the bytes of scratch memory."""
+    value, _, (row_stride, step), _ = table
+    element, (*outer, length), _, address = result
+    bags = math.prod(outer)
+    out = (*dense(element, (bags, length))[:3], address)
+    along, down = Axis(length, (step, element.itemsize)), Axis(bags, (row_stride, out[2][0]))
+    width = pack_width(along, [down], (table, out)) if step else 1
+    sums_bytes, scalar_bytes = width * working.itemsize, _scalar(working, weight).itemsize
+    state_bytes = {
+        "MEAN": sums_bytes + scalar_bytes,
+        "WINNERS": width * _RANKED_BYTES,
+        "DIVISORS": scalar_bytes,
+    }
+    packs, longest = length // width, positions if edge else positions // bags
+    source = segments.Source(
+        template("Bags", mode, id_dtype, value, weight, edge, working, element, width),
+        state_bytes.get(mode, sums_bytes),
+        6,
+        (rows, padding, bags, longest, packs, row_stride, step * width),
+    )
+    arena = memory.Arena()
+    steps, starts = segments.steps(source, positions, longest, bags, packs, arena)
+    *levels, last = prepare("bags.cu", steps)
+    return segments.Levels(starts, levels), last, arena.size
+
+
+def _scalar(working: DType, weight: DType | None) -> DType:
+    """The Factor of bags.cu."""
+    return working if weight and weight.is_complex else real_part(working)
+
+
+@memory.entry_point
+def embedding_bag(
+    table: Array,
+    weights: Array | None,
+    call: Call,
+    lookup: Lookup,
+    bags: Bags,
+    mode: str,
+    dtype: DType,
+    *,
+    out: Array | None,
+) -> Array:
+    members = Members.of(call, lookup, bags, weights)
+    ids, shape = members.ids, (*bags.shape, table.shape[1])
+    read = table, ids.array, members.weights, members.indptr
+    result = memory.target(out, shape, dtype, *read, contiguous=True)
+    ids.check_ahead(table.shape[1] * table.itemsize * bool(result.size), must_wait=result is out)
+    members.reduce(mode.upper(), result, table, accumulator(dtype), ids.flag_address)
+    ids.raise_if_bad()
+    return deliver(result, out)
+
+
+@memory.entry_point
+def embedding_bag_grad(
+    table: Array,
+    dout: Array,
+    weights: Array | None,
+    call: Call,
+    lookup: Lookup,
+    bags: Bags,
+    mode: str,
+    working: DType,
+    dtype: DType,
+    sparse: bool,
+    *,
+    out: Array | None,
+) -> Any:
+    members = Members.of(call, lookup, bags, weights, is_gradient=True, is_sparse=sparse)
+    weight = None if weights is None else dtype_of(weights)
+    dout = scatter.as_rows(dout, (*bags.shape, table.shape[1]))
+    of_bags = None
+    if mode == "max":
+        of_bags = memory.empty(dout.shape, INT64)
+        members.reduce("WINNERS", of_bags, table, working)
+    elif mode == "mean":
+        of_bags = memory.empty((len(dout), 1), _scalar(working, weight))
+        members.reduce("DIVISORS", of_bags, table, working)
+    summary = members.summary
+    pointers = members.weights, of_bags, summary and summary.ptr + _SUMMARY_BYTES, summary
+    in_bags = scatter.InBags(mode.upper(), weight, bags.length)
+    return scatter.table_gradient(dout, members.ids, working, dtype, sparse, out, in_bags, pointers)

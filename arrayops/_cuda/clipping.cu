@@ -1,0 +1,118 @@
+// The global norm and clipping by it. One launch takes up to MOST contiguous arrays of one dtype,
+// whose addresses are among its parameters.
+#include "norms.cu"
+
+constexpr int PIECE = 8192;                  // elements to a block
+constexpr int EACH = PIECE / BLOCK_THREADS;  // elements to a thread
+
+// The part of one array that a block takes.
+struct Piece {
+  int array;
+  int64 first;  // element
+  int64 left;   // from there to the array's end
+
+  // Think of the arrays as lying one after another, each from a multiple of PIECE to its `ends`.
+  template <class Layout>
+  static DEVICE Piece of(const Layout& layout) {
+    const int64 start = int64(blockIdx.x) * PIECE;
+    int low = 0, high = layout.count - 1;
+    while (low < high) {
+      const int middle = (low + high) / 2;
+      if (layout.ends[middle] > start) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    const int64 before = low ? (layout.ends[low - 1] + PIECE - 1) / PIECE * PIECE : 0;
+    return {low, start - before, layout.ends[low] - start};
+  }
+
+  // Element k of a thread lies where wide loads of WIDTH would find it, whatever the alignment.
+  template <int WIDTH>
+  static DEVICE int position(int k) {
+    return (k / WIDTH * BLOCK_THREADS + threadIdx.x) * WIDTH + k % WIDTH;
+  }
+
+  template <class T, int WIDTH>
+  DEVICE Pack<T, EACH> read(int64 array_address) const {
+    const char* start = reinterpret_cast<char*>(array_address) + first * sizeof(T);
+    const auto at = [&](int k) { return start + position<WIDTH>(k) * sizeof(T); };
+    if (left >= PIECE && array_address % 16 == 0) {
+      return bit_cast<Pack<T, EACH>>(
+          generate<EACH / WIDTH>([&](int k) { return load<Pack<T, WIDTH>>(at(k * WIDTH)); }));
+    }
+    return generate<EACH>([&](int k) { return load<T>(at(k), position<WIDTH>(k) < left); });
+  }
+
+  template <int WIDTH, class T>
+  DEVICE void write(int64 array_address, const Pack<T, EACH>& values) const {
+    char* start = reinterpret_cast<char*>(array_address) + first * sizeof(T);
+    const auto at = [&](int k) { return start + position<WIDTH>(k) * sizeof(T); };
+    if (left >= PIECE && array_address % 16 == 0) {
+      const auto packs = bit_cast<Pack<Pack<T, WIDTH>, EACH / WIDTH>>(values);
+#pragma unroll
+      for (int k = 0; k < EACH / WIDTH; ++k) store(at(k * WIDTH), packs.at[k]);
+      return;
+    }
+#pragma unroll
+    for (int k = 0; k < EACH; ++k) {
+      if (position<WIDTH>(k) < left) store(at(k), values.at[k]);
+    }
+  }
+};
+
+// Writes the Squares of each piece. With ARE_IDS, those are 0 if it strictly rises, or else NaN.
+template <class T, class Real, bool ARE_IDS, int MOST>
+struct PieceSquares {
+  struct Layout {
+    int64 count, ends[MOST], addresses[MOST];
+  };
+
+  static DEVICE void run(const Layout& layout, char* partials) {
+    const Piece piece = Piece::of(layout);
+    const int64 address = layout.addresses[piece.array];
+    Squares<Real> squares{};
+    if constexpr (ARE_IDS) {
+      const T* ids = reinterpret_cast<T*>(address) + piece.first;
+      for (int k = threadIdx.x; k < PIECE && k + 1 < piece.left; k += BLOCK_THREADS) {
+        if (ids[k] >= ids[k + 1]) squares.total = not_a_number<Real>();
+      }
+    } else {
+      squares = Squares<Real>::of(scaled<Real>(piece.read<T, 16 / sizeof(T)>(address)));
+    }
+    squares = add_across_x<BLOCK_THREADS>(squares);
+    if (threadIdx.x == 0) store(partials + int64(blockIdx.x) * sizeof(squares), squares);
+  }
+};
+
+template <class T, class Out, class Working, class Real, int MOST>
+struct ClipPieces {
+  static constexpr int WIDTH = 16 / sizeof(Out);
+
+  struct Layout {
+    int64 count, ends[MOST], addresses[MOST], outs[MOST];
+    float64 limit, smallest_factor;
+  };
+
+  static DEVICE void run(const Layout& layout, const char* norm_address) {
+    const Piece piece = Piece::of(layout);
+    const int64 address = layout.addresses[piece.array], out = layout.outs[piece.array];
+    const float64 norm = convert<float64>(load<Real>(norm_address));
+    const float64 limit = convert<float64>(convert<Real>(layout.limit));
+    float64 first = 1, second = 1;
+    if (!isfinite(norm)) {
+      first = not_a_number<float64>();
+    } else if (norm > limit) {
+      first = limit / norm;
+      if (first < layout.smallest_factor) first = second = sqrt(limit) / sqrt(norm);
+    } else if (address == out) {
+      return;
+    }
+    const auto x = piece.read<T, WIDTH>(address);
+    piece.write<WIDTH>(out, generate<EACH>([&](int k) {
+                         return convert<Out>(convert<Working>(x.at[k]) * convert<Working>(first) *
+                                             convert<Working>(second));
+                       }));
+  }
+};

@@ -1,0 +1,149 @@
+"""Matrix products through cuBLAS."""
+
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from arrayops._core.dtypes import FLOAT32, FLOAT64, DType
+from arrayops._core.products import MOST_IN_A_ROW, STRETCH
+from arrayops._cuda import reduce
+from arrayops._cuda.launch import Launch, divide_up
+from arrayops._cuda.layout import WORD_BYTES, Operand, dense
+from arrayops._cuda.sums import sum_op
+
+# cuBLAS's numbers for data types, for ways to compute, and for its own choice of algorithm.
+_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_COMPUTE_TYPES = {FLOAT32: 68, FLOAT64: 70}
+_COMPUTE_TF32 = 77
+_ANY_ALGORITHM = -1
+_LARGEST_INT = 2**31 - 1
+_ZERO_AND_ONE = {dtype: np.array([0, 1], dtype.name) for dtype in _COMPUTE_TYPES}
+# Fewer results than this leave part of the card idle, so their stretches go side by side.
+_ENOUGH_RESULTS = 1 << 20
+
+
+def transposed(matrix: Operand) -> Operand:
+    element, shape, strides, address = matrix
+    return element, shape[::-1], strides[::-1], address
+
+
+def blas_form(matrix: Operand) -> tuple[bool, int] | None:
+    """Whether its columns are contiguous, and the elements between them, or else between its rows.
+
+    None if cuBLAS can't read it where it is.
+    """
+    for by_column in (False, True):
+        element, (count, length), (outer, inner), _ = transposed(matrix) if by_column else matrix
+        leading = outer // element.itemsize if count > 1 else max(length, 1)
+        is_contiguous = inner == element.itemsize or length == 1
+        if element.name in _DATA_TYPES and is_contiguous and length <= leading <= _LARGEST_INT:
+            return by_column, leading
+    return None
+
+
+class Gemm(NamedTuple):
+    """One call of cuBLAS, which sees everything transposed: its arguments between the arrays."""
+
+    before_b: tuple[int, ...]
+    b_offset: int
+    after_b: tuple[int, ...]
+    a_offset: int
+    after_a: tuple[int, ...]
+    beta: int
+    after_out: tuple[int, ...]
+
+    def __call__(self, out: int, a: int, b: int) -> None:
+        before_b, b_offset, after_b, a_offset, after_a, beta, after_out = self
+        cupy.cuda.cublas.gemmStridedBatchedEx(
+            cupy.cuda.device.get_cublas_handle(),
+            *before_b, b + b_offset, *after_b, a + a_offset, *after_a, beta, out, *after_out,
+        )  # fmt: skip
+
+
+def gemm(
+    a: Operand,
+    b: Operand,
+    real: DType,
+    terms: range,
+    *,
+    parts: int = 1,
+    part_stride: int = 0,
+    adds: bool = False,
+    is_rough: bool = False,
+) -> Gemm:
+    """`a[:, terms] @ b[terms]`, as a C-ordered matrix of `real`.
+
+    Each further part takes the next as many terms, and writes `part_stride` elements further on.
+    If it `is_rough`, float32 input may be cut to the 11 bits of TF32.
+    """
+    element, (rows, _), (_, a_stride), _ = a
+    _, (_, columns), (b_stride, _), _ = b
+    (a_turned, a_leading), (b_turned, b_leading) = blas_form(a), blas_form(b)  # type: ignore[misc]
+    data_type, size, zero = (
+        _DATA_TYPES[element.name],
+        element.itemsize,
+        _ZERO_AND_ONE[real].ctypes.data,
+    )
+    one = zero + real.itemsize
+    compute_type = _COMPUTE_TF32 if is_rough and element is FLOAT32 else _COMPUTE_TYPES[real]
+    return Gemm(
+        (b_turned, a_turned, columns, rows, len(terms), one),
+        terms.start * b_stride,
+        (data_type, b_leading, len(terms) * b_stride // size),
+        terms.start * a_stride,
+        (data_type, a_leading, len(terms) * a_stride // size),
+        one if adds else zero,
+        (
+            _DATA_TYPES[real.name],
+            columns,
+            part_stride or rows * columns,
+            parts,
+            compute_type,
+            _ANY_ALGORITHM,
+        ),
+    )
+
+
+class Product(NamedTuple):
+    """A product in stretches, as in `_core.products`, that needs a buffer of `size` bytes."""
+
+    calls: list[Gemm]
+    partials_at: int  # in the buffer, which starts with the result; 0 if there are none
+    add_partials: list[Launch]
+    size: int
+
+    def __call__(self, buffer: int, a: int, b: int) -> None:
+        for call in self.calls:
+            call(buffer + self.partials_at, a, b)
+        if self.partials_at:
+            reduce.run(self.add_partials, buffer, buffer + self.partials_at)
+
+
+def accurate_product(a: Operand, b: Operand, real: DType) -> Product:
+    """For matrices of `real` that have a `blas_form` and are not empty."""
+    (rows, length), columns = a[1], b[1][1]
+    # Whole words, so that the number of results doesn't pick the kernel that adds them.
+    results = (
+        divide_up(rows * columns * real.itemsize, 2 * WORD_BYTES) * 2 * WORD_BYTES // real.itemsize
+    )
+    stretches, left_over = divmod(length, STRETCH)
+    parts = max(divide_up(stretches, MOST_IN_A_ROW), min(stretches, _ENOUGH_RESULTS // results), 1)
+    calls = [
+        gemm(
+            a, b, real, range(first * STRETCH, (first + 1) * STRETCH),
+            parts=min(parts, stretches - first), part_stride=results, adds=first > 0,
+        )
+        for first in range(0, stretches, parts)
+    ]  # fmt: skip
+    if left_over:
+        calls.append(gemm(a, b, real, range(length - left_over, length), adds=stretches > 0))
+    size = results * real.itemsize
+    passes = reduce.plan(
+        sum_op(real, real), dense(real, (results,)), (0,), dense(real, (max(parts, 2), results))
+    )
+    return (
+        Product(calls, size, passes, size * (1 + parts))
+        if parts > 1
+        else Product(calls, 0, [], size)
+    )

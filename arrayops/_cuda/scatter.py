@@ -1,0 +1,215 @@
+"""Adding up the rows that share an id, on CuPy: the embedding gradients and `scatter_add`."""
+
+import math
+from typing import Any, NamedTuple
+
+import cupy
+
+from arrayops._core.call import Call
+from arrayops._core.dtypes import INT64, DType, accumulator
+from arrayops._core.ids import Lookup
+from arrayops._core.typing import Array, Shape
+from arrayops._cuda import keys, memory, segments
+from arrayops._cuda.elementwise import deliver
+from arrayops._cuda.ids import DeviceIds
+from arrayops._cuda.launch import Launch, prepare, template
+from arrayops._cuda.layout import Axis, Operand, dense, describe, pack_width, planner
+
+
+class InBags(NamedTuple):
+    """How ids lie in bags, for the gradient of those."""
+
+    mode: str
+    weight: DType | None
+    length: int  # of each, unless they are ragged
+
+
+# The last pointers of a Scatter in scatter.cu, for ids that are not in bags.
+_NO_BAGS = (None,) * 4
+
+
+class Plan(NamedTuple):
+    key: DType
+    packs: int
+    make_keys: Launch
+    find_spans: list[Launch]
+    places: keys.Places
+    levels: segments.Levels
+    result: Launch
+    size: int
+
+
+def as_rows(values: Array, shape: Shape) -> Array:
+    """`values`, which broadcasts to `shape` and may be on the host, as a matrix."""
+    values = memory.on_device(values)
+    if values.shape != shape:
+        values = cupy.broadcast_to(values, shape)
+    return (
+        values
+        if values.ndim == 2
+        else memory.aligned(values).reshape(math.prod(shape[:-1]), shape[-1])
+    )
+
+
+@memory.entry_point
+def embedding_grad(
+    table: Array,
+    dout: Array,
+    call: Call,
+    lookup: Lookup,
+    dout_shape: Shape,
+    dtype: DType,
+    sparse: bool,
+    *,
+    out: Array | None,
+) -> Any:
+    ids = DeviceIds(call, lookup, is_sparse=sparse)
+    return table_gradient(as_rows(dout, dout_shape), ids, accumulator(dtype), dtype, sparse, out)
+
+
+def table_gradient(
+    values: Array,
+    ids: DeviceIds,
+    working: DType,
+    dtype: DType,
+    sparse: bool,
+    out: Array | None,
+    bags: InBags | None = None,
+    of_bags: tuple[Any, ...] = _NO_BAGS,
+) -> Any:
+    """The dense gradient, or the ids and values of the sparse one."""
+    width = values.shape[1]
+    if sparse:
+        if not width:  # the kernel that writes the rows writes the ids
+            found, rows = _sparse(
+                cupy.zeros((len(values), 1), values.dtype),
+                ids,
+                working,
+                dtype,
+                bags and InBags("SUM", None, bags.length),
+                of_bags,
+            )
+            return found, rows[:, :0]
+        return _sparse(values, ids, working, dtype, bags, of_bags)
+
+    read = (values, ids.array, *of_bags)
+    result = memory.target(out, (ids.rows, width), dtype, *read, contiguous=True)
+    launches = plan("DENSE", describe(result), describe(values), working, bags, *ids.described)
+    keys_array, buffer = _make_keys(launches, ids)
+    ids.mark_checked(wait=result is out)
+    if result.size:
+        partials, pointers = _sum_groups(launches, buffer.ptr, values, keys_array, 0, of_bags)
+        launches.result(result, partials, *pointers, None, *of_bags)
+    ids.raise_if_bad()
+    return deliver(result, out)
+
+
+def _sparse(
+    values: Array,
+    ids: DeviceIds,
+    working: DType,
+    dtype: DType,
+    bags: InBags | None,
+    of_bags: tuple[Any, ...],
+) -> tuple[Array, Array]:
+    width = values.shape[1]
+    launches = plan(
+        "SPARSE", dense(dtype, (1, width)), describe(values), working, bags, *ids.described
+    )
+    keys_array, buffer = _make_keys(launches, ids)
+    partials, pointers = _sum_groups(
+        launches, buffer.ptr, values, keys_array, ids.report_address, of_bags
+    )
+    distinct = ids.wait_for_report().distinct
+    found, result = memory.empty((distinct,), INT64), memory.empty((distinct, width), dtype)
+    if distinct:
+        segments.with_segments(launches.result, launches.packs, distinct)(
+            result, partials, *pointers, found, *of_bags
+        )
+    return found, result
+
+
+@memory.entry_point
+def scatter_add(
+    _table: Array, values: Array, call: Call, lookup: Lookup, working: DType, *, out: Array
+) -> Array:
+    """`out` is the table, and so is the first argument, for its device."""
+    ids, table = DeviceIds(call, lookup), memory.aligned(out)
+    values = as_rows(values, (*lookup.ids.shape, table.shape[1]))
+    if cupy.may_share_memory(values, table):
+        values = memory.aligned(values).copy()
+    launches = plan("ADD", describe(table), describe(values), working, None, *ids.described)
+    keys_array, buffer = _make_keys(launches, ids, ids.report_address)
+    # The ids of a sparse gradient rise, and need no sort.
+    ids_rise = bool(ids.report_address) and not ids.wait_for_report().ids_dont_rise
+    if table.size and values.size:
+        if ids_rise:
+            partials, pointers = 0, (values, keys_array, None, None)
+        else:
+            partials, pointers = _sum_groups(launches, buffer.ptr, values, keys_array, 0, _NO_BAGS)
+        launches.result(table, partials, *pointers, None, *_NO_BAGS)
+    if table is not out:
+        memory.as_bytes(out)[...] = memory.as_bytes(table)
+    return out
+
+
+def _make_keys(launches: Plan, ids: DeviceIds, report: int = 0) -> tuple[Array, Any]:
+    """The keys, and the scratch memory."""
+    made, buffer = memory.empty((ids.array.size,), launches.key), memory.scratch(launches.size)
+    launches.make_keys(
+        made, buffer.ptr + launches.places.spans, ids.array, ids.flag_address, report
+    )
+    return made, buffer
+
+
+def _sum_groups(
+    launches: Plan,
+    base: int,
+    values: Array,
+    keys_array: Array,
+    report: int,
+    of_bags: tuple[Any, ...],
+) -> tuple[int, tuple[Any, ...]]:
+    """Sort the keys and fill the levels. Returns the partials and a Scatter's first pointers."""
+    order = keys.find_spans(launches.find_spans, launches.places, base, keys_array, report)
+    pointers = values, keys_array, order, base + launches.places.spans
+    return launches.levels(base, *pointers, None, *of_bags), pointers
+
+
+@planner
+def plan(
+    target: str,
+    out: Operand,
+    values: Operand,
+    working: DType,
+    bags: InBags | None,
+    id_dtype: DType,
+    positions: int,
+    rows: int,
+    padding: int,
+) -> Plan:
+    """`target` is as in scatter.cu."""
+    result, (_, length), (out_stride, out_step), _ = out
+    value, _, (row_stride, step), _ = values
+    along, down = Axis(length, (step, out_step)), Axis(positions, (row_stride, out_stride))
+    width = pack_width(along, [down], (values, out)) if step else 1
+    packs, key = length // width, keys.key_dtype(rows)
+    mode, weight, bag_length = bags or InBags("SUM", None, 0)
+    source = segments.Source(
+        template(
+            "Scatter", target, key, value, working, result, width, bags is not None, mode, weight
+        ),
+        width * working.itemsize,
+        9,
+        (rows, max(bag_length, 1), packs, row_stride, step * width, out_stride, out_step * width),
+    )
+    arena, is_dense = memory.Arena(), target == "DENSE"
+    key_steps, ahead, places = keys.steps(id_dtype, positions, rows, padding, is_dense, arena)
+    most = rows if is_dense else min(rows, positions)
+    sum_steps, starts = segments.steps(source, positions, positions, most, packs, arena)
+    launches = prepare("scatter.cu", key_steps + sum_steps, ahead, lambda: keys.compile_sort(key))
+    make_keys, *find_spans = launches[: len(key_steps)]
+    *levels, last = launches[len(key_steps) :]
+    return Plan(
+        key, packs, make_keys, find_spans, places, segments.Levels(starts, levels), last, arena.size
+    )

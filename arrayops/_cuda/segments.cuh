@@ -1,0 +1,122 @@
+// Adding up the rows of each segment, with no atomics. segments.py plans the launches.
+//
+// A segment is a span of positions. A long one would keep one thread busy while the rest wait, so
+// each aligned group of GROUP positions within it is summed first, then each GROUP of such groups,
+// and so on: these are levels 1, 2, ... A span then needs fewer than 2 * GROUP rows from each
+// level.
+//
+// A Source is made of its Layout, the pack of a row that the thread takes, and its pointers. It
+// has:
+//   State                     What is added up, with operator+. All-zero bits are its zero.
+//   find(position, present)   The first loads for a term, which run a batch ahead of
+//   read(found, present)      the loads of its row, which give
+//   state_of(loaded)          its State.
+//   segments(most), span(segment), write(out, segment, span, State)
+//   needs_group(span)         Whether a segment will use the sum of this aligned span.
+#include "packs.cuh"
+
+constexpr int GROUP = 32;
+
+struct Span {
+  int64 begin, end;
+
+  DEVICE bool uses_groups() const { return end - begin >= 2 * GROUP; }
+};
+
+template <class Source, int STATE_BYTES, int UNROLL>
+struct SumSegments {
+  using State = typename Source::State;
+  static_assert(sizeof(State) == STATE_BYTES);
+
+  struct Layout {
+    int64 level;  // to fill, or 0 for the result
+    int64 rows;   // to write
+    int64 positions;
+    int64 packs;  // to a row; threadIdx.x runs along them, and threadIdx.y over the rows
+    int64 tiles;  // blocks to a row
+    typename Source::Layout source;
+  };
+
+  // The rows of a level above 0.
+  struct Sums {
+    const char* first;
+    int64 stride;
+
+    DEVICE int64 find(int64 position, bool) const { return position; }
+    DEVICE State read(int64 position, bool present) const {
+      return load_once<State>(first + position * stride, present);
+    }
+    DEVICE State state_of(const State& state) const { return state; }
+  };
+
+  template <class Terms, class Position>
+  static DEVICE State add_terms(const Terms& terms, int count, Position position) {
+    const auto find = [&](int first) {
+      return generate<UNROLL>(
+          [&](int k) { return terms.find(position(first + k), first + k < count); });
+    };
+    State total{};
+    auto found = find(0);
+#pragma unroll 1
+    for (int done = 0; done < count; done += UNROLL) {
+      const auto loaded =
+          generate<UNROLL>([&](int k) { return terms.read(found.at[k], done + k < count); });
+      found = find(done + UNROLL);
+      total = total + sum(generate<UNROLL>([&](int k) { return terms.state_of(loaded.at[k]); }));
+    }
+    return total;
+  }
+
+  static DEVICE State add_span(const Layout& layout, const Source& source, Span span, Sums sums) {
+    State total{};
+    int64 level_size = layout.positions;
+    for (int level = 0; span.begin < span.end; ++level) {
+      // Whole groups go to the next level, which leaves a head and a tail here.
+      Span groups = {int64(uint64(span.begin + GROUP - 1) / GROUP),
+                     int64(uint64(span.end) / GROUP)};
+      if (!span.uses_groups()) groups = {};
+      const int64 skipped = (groups.end - groups.begin) * GROUP;
+      const int count = span.end - span.begin - skipped;
+      const int head = skipped ? groups.begin * GROUP - span.begin : count;
+      const auto position = [&](int k) { return span.begin + k + (k < head ? 0 : skipped); };
+      if (level == 0) {
+        total = add_terms(source, count, position);
+      } else {
+        total = total + add_terms(sums, count, position);
+        sums.first += level_size * sums.stride;
+      }
+      level_size = uint64(level_size) / GROUP;
+      span = groups;
+    }
+    return total;
+  }
+
+  // `partials` holds the levels one after another, and `out` points into it unless level is 0.
+  template <class... Pointers>
+  static DEVICE void run(const Layout& layout, char* out, const char* partials,
+                         Pointers... pointers) {
+    const uint32 group = layout.tiles == 1 ? blockIdx.x : blockIdx.x / uint32(layout.tiles);
+    const int64 pack = int64(blockIdx.x - group * uint32(layout.tiles)) * blockDim.x + threadIdx.x;
+    const int64 row = int64(group) * blockDim.y + threadIdx.y;
+    const Source source = {layout.source, pack, pointers...};
+    if (row >= (layout.level ? layout.rows : source.segments(layout.rows)) || pack >= layout.packs)
+      return;
+
+    Span span;
+    if (layout.level == 0) {
+      span = source.span(row);
+    } else {
+      int64 length = 1;
+      for (int level = 0; level < layout.level; ++level) length *= GROUP;
+      span = {row * length, (row + 1) * length};
+      if (!source.needs_group(span)) return;
+    }
+    const Sums sums = {partials + pack * sizeof(State), layout.packs * int64(sizeof(State))};
+    const State total = add_span(layout, source, span, sums);
+    if (layout.level == 0) {
+      source.write(out, row, span, total);
+    } else {
+      store(out + (row * layout.packs + pack) * sizeof(State), total);
+    }
+  }
+};

@@ -1,0 +1,113 @@
+// Ops that divide vectors by their lengths: normalize, its gradient, and that of the L2 norm.
+#include "moments.cuh"
+#include "norms.cu"
+#include "vectors.cuh"
+
+// The length of a vector, at its scale. All zero for a zero vector.
+template <class Real>
+struct Divisor {
+  Real scale, length, inverse;
+
+  static DEVICE Divisor of(Squares<Real> squares, float64 eps) {
+    if (is_zero(squares.total)) return {};
+    squares = squares.with_eps(eps);
+    const auto rough = Length<Real>::of(squares);
+    return {rough.scale, Real{sqrt(plain(squares.total))}, rough.inverse};
+  }
+
+  // One correction makes it as good as a true division, and NaN if the length is infinite.
+  template <class X>
+  DEVICE auto divide(X x) const {
+    if constexpr (is_complex<X>) {
+      return Complex<Real>{divide(x.real), divide(x.imag)};
+    } else {
+      const Real value = convert<Real>(x) * scale, rough = value * inverse;
+      return multiply_add(multiply_add(Real{} - rough, length, value), inverse, rough);
+    }
+  }
+};
+
+template <class Real>
+struct Normalize : SumOfSquares<Real> {
+  using Result = Divisor<Real>;
+  static constexpr int INPUTS = 1;
+
+  static DEVICE Result finish(Squares<Real> squares, float64 eps) {
+    return Result::of(squares, eps);
+  }
+
+  template <int, class X, class Out>
+  static DEVICE auto apply(const Result& divisor, X x, Out) {
+    return divisor.divide(x);
+  }
+};
+
+template <class Real>
+struct NormGrad : Normalize<Real> {
+  static constexpr int INPUTS = 2;
+
+  template <int, class X, class Dout, class Out>
+  static DEVICE auto apply(const Divisor<Real>& divisor, X x, Dout dout, Out) {
+    return divisor.divide(x) * (is_zero(divisor.scale) ? Real{} : convert<Real>(dout));
+  }
+};
+
+// Where the mask is false, the output is 0, or with KEEPS what it held.
+template <class Real, bool KEEPS>
+struct MaskedNormGrad : Masked<NormGrad<Real>> {
+  static constexpr int INPUTS = 3;
+
+  template <int, class X, class Dout, class Out>
+  static DEVICE Out apply(const Divisor<Real>& divisor, X x, bool wanted, Dout dout, Out held) {
+    const Out result = convert<Out>(NormGrad<Real>::template apply<0>(divisor, x, dout, held));
+    return wanted ? result : KEEPS ? held : Out{};
+  }
+};
+
+// A zero vector gets 0, or with PASSES_NAN, NaN where `dout` is.
+template <class Real, bool PASSES_NAN>
+struct NormalizeGrad {
+  using State = Moments<Real>;
+  static constexpr int INPUTS = 2;
+
+  struct Result {  // all zero for a zero vector
+    Length<Real> x;
+    Real dout_scale;
+    Real along;          // the multiple of x that is the part of dout along it, both scaled
+    Real first, second;  // their product undoes both scales, but may itself be out of range
+  };
+
+  template <bool CAREFUL, class X, class Dout, int N, class... Unused>
+  static DEVICE auto fold(const Pack<X, N>& x, const Pack<Dout, N>& dout, const Unused&...) {
+    if constexpr (is_complex<X>) {
+      using Parts = Pack<Real, 2 * N>;
+      return fold<CAREFUL>(bit_cast<Parts>(x), bit_cast<Parts>(convert_each<X>(dout)));
+    } else if constexpr (CAREFUL) {
+      return State::of(x, dout);
+    } else {
+      return QuickMoments<Real>::of(x, dout);
+    }
+  }
+
+  static DEVICE Result finish(const State& moments, float64) {
+    if (is_zero(moments.x.total)) return {};
+    const auto x = Length<Real>::of(moments.x);
+    const int power = moments.y.exponent - moments.x.exponent;
+    return {x, scale_for<Real>(moments.y.exponent), moments.xy * x.inverse * x.inverse,
+            power_of_two<Real>(power / 2), power_of_two<Real>(power - power / 2)};
+  }
+
+  template <int, class X, class Dout, class Out>
+  static DEVICE auto apply(const Result& factors, X x, Dout dout, Out out) {
+    if constexpr (is_complex<X>) {
+      const X both = convert<X>(dout);
+      return X{apply<0>(factors, x.real, both.real, out),
+               apply<0>(factors, x.imag, both.imag, out)};
+    } else {
+      const Real across = multiply_add(Real{} - factors.along, convert<Real>(x) * factors.x.scale,
+                                       convert<Real>(dout) * factors.dout_scale);
+      const Real result = across * factors.x.inverse * factors.first * factors.second;
+      return PASSES_NAN || !is_zero(factors.dout_scale) ? result : Real{};
+    }
+  }
+};

@@ -1,0 +1,116 @@
+"""Exact search by cosine similarity."""
+
+from typing import Any
+
+from arrayops import _cuda
+from arrayops._core import dtypes
+from arrayops._core.arguments import read_mask, real_dtypes
+from arrayops._core.call import Call, begin
+from arrayops._core.dtypes import DType
+from arrayops._core.exclusions import find_excluded, read_exclude
+from arrayops._core.results import TopK
+from arrayops._core.shapes import as_integer
+from arrayops._core.typing import Array, ArrayLike
+from arrayops._shortlist import Search
+
+
+def cos_sim_topk(
+    queries: ArrayLike,
+    table: ArrayLike,
+    /,
+    k: int,
+    *,
+    table_norms: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    exclude: ArrayLike | None = None,
+) -> TopK:
+    """The `k` rows of `table` that have the largest cosines with each query.
+
+    The search is exact. Ties go to the lower index, and a row whose cosine is NaN is never chosen.
+    The table is read in pieces, so it may be a memory map that is larger than RAM.
+
+    Parameters
+    ----------
+    queries : real array of shape (Q, D) or (D,)
+    table : real array of shape (N, D)
+    k : int from 0 to N
+    table_norms : array of shape (N,), optional
+        A saved `l2_norm(table, axis=-1)`, which can spare a pass over the table. If the table has
+        changed since, the search may miss rows.
+    mask : boolean array of shape (N,), optional
+        True for the rows that may be returned.
+    exclude : integer array of shape (Q, E) or (E,), optional
+        Rows that are barred for each query, or for all. Pad with -1.
+
+    Returns
+    -------
+    TopK(values, indices), each of shape (Q, k), or (k,) for a single query
+        The values have the common floating dtype of the inputs; float32 for half types.
+
+    Examples
+    --------
+    >>> import arrayops as ao
+    >>> table = [[1, 0], [3, 4], [0, 1], [6, 8]]
+    >>> ao.cos_sim_topk([3, 4], table, 3)
+    TopK(values=array([1. , 1. , 0.8]), indices=array([1, 3, 2]))
+    >>> ao.cos_sim_topk([[1, 0], [0, 1]], table, 1, exclude=[[0, 1], [2, -1]]).indices
+    array([[3],
+           [1]])
+    """
+    op = "cos_sim_topk"
+    if table_norms is None:
+        call, queries, table = begin(op, queries=queries, table=table)
+    else:
+        call, queries, table, table_norms = begin(
+            op, queries=queries, table=table, table_norms=table_norms
+        )
+    k = _read_sizes(op, queries, table, k)
+    query_dtype, table_dtype = real_dtypes(call, queries=queries, table=table)
+    working = dtypes.accumulator(dtypes.promote(query_dtype, table_dtype))
+    # Rough scores take the table's precision, whatever that of the queries.
+    rough = (
+        dtypes.FLOAT32 if dtypes.dtype_of(table).itemsize < 4 else dtypes.accumulator(table_dtype)
+    )
+    xp, rows, is_single = call.xp, table.shape[0], queries.ndim == 1
+    norms = _read_norms(call, table_norms, rows, rough)
+    if mask is not None:
+        mask = xp.broadcast_to(read_mask(call, "mask", mask, (rows,)), (rows,))
+    queries = queries[None, :] if is_single else queries
+    barred = read_exclude(call, exclude, queries.shape[0], rows)
+    if call.uses_kernels:
+        found = _cuda.search.cos_sim_topk(
+            table, queries, norms, mask, call, barred, k, rough, working
+        )
+    else:
+        search = Search(xp, k, rough, working, call.default_dtype("indexing"))
+        found = search.run(queries, table, norms, mask, find_excluded(call, barred))
+    return TopK(found[0][0, :], found[1][0, :]) if is_single else TopK(*found)
+
+
+def _read_sizes(op: str, queries: Array, table: ArrayLike, k: Any) -> int:
+    shape = getattr(table, "shape", ())
+    if queries.ndim not in (1, 2) or len(shape) != 2 or queries.shape[-1] != table.shape[1]:
+        raise ValueError(
+            f"{op}: queries has shape {tuple(queries.shape)} and table has shape {tuple(shape)}; "
+            "expected (Q, D) or (D,), and (N, D)."
+        )
+    count = as_integer(op, "k", k)
+    if not 0 <= count <= table.shape[0]:
+        raise ValueError(
+            f"{op}: k is {count}; expected a value from 0 to the table's {table.shape[0]} rows."
+        )
+    return count
+
+
+def _read_norms(call: Call, norms: Any, rows: int, rough: DType) -> Array | None:
+    """Saved norms, unless they are too coarse for the bound on rough scores."""
+    if norms is None:
+        return None
+    if getattr(norms, "shape", ()) != (rows,):
+        raise ValueError(
+            f"{call.op}: table_norms has shape {tuple(getattr(norms, 'shape', ()))}; expected "
+            f"({rows},), as from l2_norm(table, axis=-1)."
+        )
+    real_dtypes(call, table_norms=norms)
+    dtype = dtypes.dtype_of(norms)
+    return norms if dtype.is_floating and dtype.itemsize >= rough.itemsize else None

@@ -1,0 +1,106 @@
+"""Adding rows to a table."""
+
+import math
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayops import _cuda
+from arrayops._core import dtypes
+from arrayops._core.arguments import read_dout
+from arrayops._core.call import Call, begin, is_scalar
+from arrayops._core.dtypes import DType, astype
+from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
+from arrayops._core.inputs import NUMPY
+from arrayops._core.out import read_out
+from arrayops._core.primitives import beside_table, put_rows, quietly, take_rows, zero_unless
+from arrayops._core.segments import rows_as_terms, sum_by_key
+from arrayops._core.shapes import require_broadcast
+from arrayops._core.typing import Array, ArrayLike, Bounds, Namespace, Shape
+
+
+def scatter_add(
+    table: ArrayLike, ids: ArrayLike, values: ArrayLike, /, *, bounds: Bounds = "raise"
+) -> Array:
+    """Add each row of `values` to the row of `table` that its id names. Repeated ids add up.
+
+    NumPy, CuPy and PyTorch tables change in place, in time that doesn't depend on their size. JAX
+    tables, lists and pandas objects don't, so use what this returns. After an error the table is
+    unchanged.
+
+    Parameters
+    ----------
+    table : array of shape (N, D)
+    ids : integer array of any shape
+        A list or a NumPy array will do beside any table.
+    values : array or scalar that broadcasts to `ids.shape + (D,)`
+        An integer table takes only integers.
+    bounds : "raise" or "zero"
+        As in `embedding`: with "zero", rows with bad ids are left out. Under `jax.jit`, a bad id
+        that can't be raised turns the table to NaN.
+
+    Returns
+    -------
+    the table, in its own dtype. Each changed element is rounded once.
+
+    Examples
+    --------
+    >>> import numpy as np, arrayops as ao
+    >>> table = np.array([[10.0], [20.0], [30.0]])
+    >>> ao.scatter_add(table, [1, 1, 1], 1) is table
+    True
+    >>> ids, values = ao.embedding_grad(table, [2, 2], [[1], [4]], sparse=True)
+    >>> ao.scatter_add(table, ids, -0.1 * values)
+    array([[10. ],
+           [23. ],
+           [29.5]])
+    """
+    given = table
+    call, table, values = begin("scatter_add", table=table, values=values)
+    lookup = read_lookup(call, table, ids, None, bounds)
+    shape, dtype = (*lookup.ids.shape, table.shape[1]), dtypes.dtype_of(table)
+    working = dtypes.accumulator(dtype) if dtype.is_floating else call.default_dtype("integral")
+    values = _read_values(call, values, shape, dtype, working)
+    if call.xp is NUMPY and not isinstance(given, np.ndarray):
+        given = table = table.copy()
+    if call.uses_kernels:
+        read_out(call, given, table.shape, dtype, "table")
+        return _cuda.scatter.scatter_add(table, values, call, lookup, working, out=table)
+    if not compat.is_jax_namespace(call.xp):
+        read_out(call, given, table.shape, dtype, "table")
+    rows = find_rows(call, lookup)
+    require_nan(call, rows, dtype)
+    result = _scatter_add(call.xp, table, rows, values, shape, working)
+    return given if result is table else result
+
+
+def _read_values(call: Call, values: Any, shape: Shape, dtype: DType, working: DType) -> Array:
+    if dtype.is_floating:
+        return read_dout(call, values, shape, dtype, name="values", real=not dtype.is_complex)
+    if dtype is dtypes.BOOL:
+        raise TypeError(f"{call.op}: table has dtype bool; expected numbers.")
+    is_weak = is_scalar(values)
+    own = dtypes.recognise(np.asarray(values).dtype if is_weak else values.dtype)
+    if own is None or own.is_floating:
+        raise TypeError(
+            f"{call.op}: values has dtype {own or 'object'}; expected integers that a table of "
+            f"{dtype.name} can hold."
+        )
+    if is_weak:
+        return call.from_host(np.asarray(values).astype(working.name))
+    require_broadcast(call.op, "values", values.shape, shape)
+    return values
+
+
+@quietly
+def _scatter_add(
+    xp: Namespace, table: Array, rows: RowIndex, values: Array, shape: Shape, working: DType
+) -> Array:
+    values = xp.broadcast_to(astype(xp, beside_table(xp, values, table), working), shape)
+    values = xp.reshape(values, (rows.index.shape[0], shape[-1]))
+    if table.shape[0]:
+        ids, sums = sum_by_key(xp, rows_as_terms(xp, values), rows.index)
+        sums = astype(xp, take_rows(xp, table, zero_unless(xp, ids != NO_ROW, ids)), working) + sums
+        table = put_rows(xp, table, ids, astype(xp, sums, dtypes.dtype_of(table)))
+    return table if rows.unreported is None else xp.where(xp.any(rows.unreported), math.nan, table)
