@@ -20,6 +20,30 @@ settings.register_profile("thorough", settings.get_profile("seeded"), max_exampl
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough", action="store_true", help="run every combination on JAX and CuPy too"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "thorough: needs --thorough on JAX and CuPy, which compile for each combination"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        if not item.get_closest_marker("thorough") or config.getoption("thorough", False):
+            return False
+        params = item.callspec.params
+        # The contract suite always runs in full for the ops that the others are built on.
+        return params["xp"] in ("jax", "cupy") and ("case" not in params or params["case"].is_fused)
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
 def pytest_sessionstart(session):
     if session.config.getoption("sanitizer"):
         import cupy

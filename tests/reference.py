@@ -3,6 +3,8 @@
 `default` is the namespace's default float.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ class Expected(NamedTuple):
     dtype: str
     magnitude: np.ndarray
     eps: int = 32
+    judge: Callable | None = None  # takes the place of the comparison, if several answers are right
 
 
 def wide(x):
@@ -35,6 +38,15 @@ def real(dtype):
 
 def summed(dtype):
     return "float32" if dtype in HALVES else dtype
+
+
+def promoted(*dtypes):
+    return dtypes[0] if len(set(dtypes)) == 1 else np.result_type(*map(summed, dtypes)).name
+
+
+def over(x, divisor):
+    """The quotient, and 0 where the divisor is."""
+    return np.where(divisor == 0, 0, x / np.where(divisor == 0, 1, divisor))
 
 
 def masked(x, where):
@@ -71,6 +83,55 @@ def squared_l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, where=N
     return Expected(value, floating(x, default), np.abs(value), 2)
 
 
+def _lengths(x, axis, eps=0):
+    return np.sqrt(np.sum(np.abs(x) ** 2, axis, keepdims=True) + np.longdouble(eps) ** 2)
+
+
+def l2_norm(x, *, default, axis=None, keepdims=False, eps=0, where=None):
+    squares = squared_l2_norm(x, default=default, axis=axis, keepdims=keepdims, where=where)
+    value = np.sqrt(squares.value + np.longdouble(eps) ** 2)
+    return Expected(value, squares.dtype, value)
+
+
+def l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, eps=0, where=None):
+    present = masked(wide(x), where)
+    lengths = _lengths(present, axis, eps)
+    dout = np.broadcast_to(wide(dout), (lengths if keepdims else lengths.squeeze(axis)).shape)
+    value = over(present * dout.reshape(lengths.shape), lengths)
+    return Expected(value, floating(x, default), np.abs(value))
+
+
+def normalize(x, *, default, axis=-1):
+    value = over(wide(x), _lengths(wide(x), axis))
+    return Expected(value, floating(x, default), np.abs(value))
+
+
+def normalize_grad(x, dout, *, default, axis=-1):
+    lengths = _lengths(wide(x), axis)
+    unit, dout = over(wide(x), lengths), wide(dout)
+    terms = np.conj(unit) * dout
+    value = dout - unit * np.sum(terms.real, axis, keepdims=True)
+    magnitude = np.abs(dout) + np.abs(unit) * np.sum(np.abs(terms), axis, keepdims=True)
+    return Expected(over(value, lengths), floating(x, default), over(magnitude, lengths))
+
+
+def global_norm(arrays, *, default):
+    """Of a flat sequence of arrays, as is `clip_by_global_norm`."""
+    value = np.sqrt(sum(np.sum(np.abs(wide(x)) ** 2) for x in arrays))
+    return Expected(
+        value, promoted("float32", *(real(floating(x, default)) for x in arrays)), value
+    )
+
+
+def clip_by_global_norm(arrays, max_norm, *, default):
+    norm = global_norm(arrays, default=default)
+    factor = max_norm / norm.value if norm.value > max_norm else 1
+    clipped = (
+        Expected(wide(x) * factor, floating(x, default), np.abs(wide(x)) * factor) for x in arrays
+    )
+    return tuple(clipped), norm
+
+
 def _sum(x, axis, default, where):
     terms = masked(wide(x), where)
     # PyTorch, whose default is float32, sums unsigned integers to int64 as well.
@@ -99,8 +160,7 @@ def _unit_vectors(x, y, axis):
 def cos_sim(x, y, *, default, axis=-1, keepdims=False):
     x_unit, y_unit, _, _ = _unit_vectors(x, y, axis)
     value = np.sum(x_unit * y_unit, axis, keepdims=keepdims)
-    dtypes = {floating(x, default), floating(y, default)}
-    dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*map(summed, dtypes)).name
+    dtype = promoted(floating(x, default), floating(y, default))
     return Expected(value, dtype, np.sum(np.abs(x_unit * y_unit), axis, keepdims=keepdims))
 
 
@@ -122,6 +182,62 @@ def cos_sim_grad(x, y, dout, *, default, axis=-1, keepdims=False):
     return one_side(x, x_unit, y_unit, x_inverse), one_side(y, y_unit, x_unit, y_inverse)
 
 
+def _unit_rows(x):
+    return over(wide(x), _lengths(wide(x), 1))
+
+
+@np.errstate(invalid="ignore")
+def cos_sim_matrix(x, y, *, default):
+    x_unit, y_unit = _unit_rows(x), _unit_rows(y)
+    magnitude = np.abs(x_unit).astype(float) @ np.abs(y_unit).astype(float).T
+    dtype = promoted(floating(x, default), floating(y, default))
+    return Expected(x_unit @ y_unit.T, dtype, magnitude)
+
+
+def cos_sim_matrix_grad(x, y, dout, *, default):
+    """The sum over the pairs of what `cos_sim_grad` gives for each."""
+    x_unit, y_unit = _unit_rows(x), _unit_rows(y)
+    dout = np.where(x_unit.any(1)[:, None] & y_unit.any(1), wide(dout), 0)
+    cosines = x_unit @ y_unit.T
+
+    def one_side(side, own, other, dout, cosines):
+        value = dout @ other - own * np.sum(dout * cosines, 1, keepdims=True)
+        magnitude = np.abs(dout) @ np.abs(other) + np.abs(own) * np.abs(dout).sum(1, keepdims=True)
+        lengths = _lengths(wide(side), 1)
+        return Expected(over(value, lengths), floating(side, default), over(magnitude, lengths))
+
+    return (
+        one_side(x, x_unit, y_unit, dout, cosines),
+        one_side(y, y_unit, x_unit, dout.T, cosines.T),
+    )
+
+
+def cos_sim_topk(queries, table, k, *, default, table_norms=None, mask=None, exclude=None):
+    """Rows whose cosines are within the accuracy rule of each other may come in either order."""
+    scores, dtype, magnitudes, *_ = cos_sim_matrix(np.atleast_2d(queries), table, default=default)
+    is_barred = np.isnan(scores) | (False if mask is None else ~np.asarray(mask))
+    if exclude is not None:
+        is_barred |= (np.asarray(exclude)[..., None] == np.arange(len(table))).any(-2)
+    shape, dtype = (*queries.shape[:-1], k), summed(dtype)
+    scores = np.where(is_barred, -np.inf, scores).reshape(*shape[:-1], len(table))
+    magnitude = magnitudes.max(1, initial=0, where=~is_barred).reshape(*shape[:-1], 1)
+    order = np.argsort(-scores, axis=-1, kind="stable")[..., :k]
+    values = np.take_along_axis(scores, order, -1)
+    is_filled = values > -np.inf
+
+    def judge(indices):
+        np.testing.assert_array_equal(indices[~is_filled], -1)
+        assert (indices[is_filled] >= 0).all(), "a place is empty though rows are left"
+        in_order = np.sort(indices)
+        assert not ((np.diff(in_order) == 0) & (in_order[..., 1:] >= 0)).any(), "a row comes twice"
+        errors = np.take_along_axis(scores, indices, -1) - np.where(is_filled, values, 0)
+        wrong = is_filled & (np.abs(errors) > 2 * 32 * np.finfo(dtype).eps * magnitude)
+        assert not wrong.any(), f"got rows {indices[wrong][:5]}, expected {order[wrong][:5]}"
+
+    indices = np.where(is_filled, order, -1)
+    return Expected(values, dtype, magnitude), Expected(indices, "int64", 0, judge=judge)
+
+
 def _has_row(ids, rows, padding_idx):
     ids = ids.astype(object)
     padding = -1 if padding_idx is None else padding_idx % rows
@@ -135,10 +251,98 @@ def embedding(table, ids, *, default, padding_idx=None, bounds="raise"):
     return Expected(value, table.dtype.name, 0, 0)
 
 
-def embedding_grad(table, ids, dout, *, default, padding_idx=None, bounds="raise"):
+def _added_up(places, count, terms):
+    """Row k is the sum of the terms whose place is k."""
+    total = np.zeros((count, terms.shape[1]), terms.dtype)
+    np.add.at(total, places, terms)
+    return total
+
+
+def _table_gradient(table, ids, terms, magnitudes, default, sparse):
+    dtype = floating(table, default)
+    rows, places = np.unique(ids, return_inverse=True) if sparse else (table, ids)
+    terms = terms if dtype != real(dtype) else terms.real
+    values = Expected(
+        _added_up(places, len(rows), terms), dtype, _added_up(places, len(rows), magnitudes)
+    )
+    return (Expected(rows, "int64", 0), values) if sparse else values
+
+
+def embedding_grad(table, ids, dout, *, default, padding_idx=None, bounds="raise", sparse=False):
     has_row = _has_row(ids, len(table), padding_idx)
     terms = np.broadcast_to(wide(dout), (*ids.shape, table.shape[1]))[has_row]
-    value, magnitude = np.zeros(table.shape, terms.dtype), np.zeros(table.shape, np.longdouble)
-    np.add.at(value, ids[has_row], terms)
-    np.add.at(magnitude, ids[has_row], np.abs(terms))
-    return Expected(value, floating(table, default), magnitude)
+    return _table_gradient(table, ids[has_row], terms, np.abs(terms), default, sparse)
+
+
+def scatter_add(table, ids, values, *, default, bounds="raise"):
+    if table.dtype.kind in "iu":  # exact, and wrapping as NumPy's own addition does
+        has_row, value = _has_row(ids, len(table), None), table.copy()
+        terms = np.broadcast_to(values, (*ids.shape, table.shape[1]))[has_row]
+        np.add.at(value, ids[has_row], terms.astype(table.dtype))
+        return Expected(value, table.dtype.name, 0)
+    added = embedding_grad(table, ids, values, default=default)
+    return Expected(wide(table) + added.value, added.dtype, np.abs(wide(table)) + added.magnitude)
+
+
+class _Members:
+    """The ids that count, with the bag of each and its share in that bag."""
+
+    def __init__(self, table, ids, indptr, mode, weights, padding_idx):
+        self.shape = ids.shape[:-1] if indptr is None else (len(indptr) - 1,)
+        self.count = math.prod(self.shape)
+        lengths = ids.shape[-1] if indptr is None else np.diff(np.asarray(indptr, "int64"))
+        has_row = _has_row(ids, len(table), padding_idx)
+        self.ids, self.bags = ids[has_row], np.repeat(range(self.count), lengths)[has_row.ravel()]
+        self.bags = self.bags.astype("int64")
+        self.shares = wide(np.ones(ids.shape) if weights is None else weights)[has_row][:, None]
+        self.sizes = np.abs(self.shares)
+        if mode == "mean":
+            totals, bounds = (self.added_up(x)[self.bags] for x in (self.shares, self.sizes))
+            self.shares = over(self.shares, totals)
+            # The divisor is a sum too, whose error grows as its terms cancel.
+            self.sizes = np.abs(self.shares) * over(bounds, np.abs(totals))
+        elif mode == "max":
+            self.shares = self.sizes = self.are_first_largest(wide(table[self.ids]))
+
+    def added_up(self, terms):
+        return _added_up(self.bags, self.count, terms)
+
+    def are_first_largest(self, rows):
+        largest = np.full((self.count, rows.shape[1]), -np.inf, rows.dtype)
+        np.maximum.at(largest, self.bags, rows)
+        positions = np.arange(len(rows))[:, None]
+        first = np.full(largest.shape, len(rows))
+        np.minimum.at(first, self.bags, np.where(rows == largest[self.bags], positions, len(rows)))
+        return positions == first[self.bags]
+
+
+def embedding_bag(
+    table, ids, *, default, indptr=None, mode="sum", weights=None, padding_idx=None, bounds="raise"
+):
+    members = _Members(table, ids, indptr, mode, weights, padding_idx)
+    rows, shape = wide(table[members.ids]), (*members.shape, table.shape[1])
+    return Expected(
+        members.added_up(rows * members.shares).reshape(shape),
+        promoted(*(floating(x, default) for x in (table, weights) if x is not None)),
+        0 if mode == "max" else members.added_up(np.abs(rows) * members.sizes).reshape(shape),
+    )
+
+
+def embedding_bag_grad(
+    table,
+    ids,
+    dout,
+    *,
+    default,
+    indptr=None,
+    mode="sum",
+    weights=None,
+    padding_idx=None,
+    bounds="raise",
+    sparse=False,
+):
+    members, width = _Members(table, ids, indptr, mode, weights, padding_idx), table.shape[1]
+    dout = np.broadcast_to(wide(dout), (*members.shape, width)).reshape(members.count, width)
+    shares, dout = wide(members.shares), dout[members.bags]
+    terms, magnitudes = dout * np.conj(shares), np.abs(dout) * members.sizes
+    return _table_gradient(table, members.ids, terms, magnitudes, default, sparse)

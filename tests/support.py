@@ -1,5 +1,7 @@
 """Making arrays in any namespace and layout, and comparing results with a reference."""
 
+import tracemalloc
+
 import array_api_compat as compat
 import ml_dtypes
 import numpy as np
@@ -17,6 +19,14 @@ LAYOUTS = ["fortran", "reversed", "stepped", "shifted", "padded", "broadcast"]
 def only(*names):
     """Keep a test to some namespaces."""
     return pytest.mark.parametrize("xp", names, indirect=True)
+
+
+mutable = only("numpy", "array_api_strict", "torch", "cupy")
+
+
+def thorough(*values):
+    """Parameters that JAX and CuPy take only with --thorough."""
+    return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
 
 
 def has_dtype(xp, dtype):
@@ -88,6 +98,24 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+def peak_bytes(xp, function):
+    """The most memory that a call holds at once, with NumPy or CuPy, and its result."""
+    if compat.is_cupy_namespace(xp):
+        import cupy
+
+        pool = cupy.cuda.MemoryPool()
+        with cupy.cuda.using_allocator(pool.malloc):
+            result = function()
+        cupy.cuda.Device().synchronize()
+        return pool.total_bytes(), result
+    tracemalloc.start()
+    try:
+        result = function()
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
+
+
 def assert_equal(xp, actual, values, dtype=None):
     assert_close(actual, make(xp, values, dtype), rtol=0)
 
@@ -97,15 +125,26 @@ def assert_accurate(xp, actual, expected):
     dtype = np.dtype(expected.dtype)
     assert_close(xp.zeros_like(actual), make(xp, np.zeros(np.shape(expected.value), dtype)))
     got = to_numpy(actual)
+    if expected.judge:
+        expected.judge(got)
+        return
     if dtype.kind in "biu":
         np.testing.assert_array_equal(got, expected.value)
         return
     info = ml_dtypes.finfo(dtype)
     eps = min(float(info.eps), 2.0**-23)  # half types are computed in float32
-    rounding = float(info.eps) / 2 * np.abs(expected.value) + float(info.smallest_subnormal)
+    is_finite = np.isfinite(expected.value)
+    np.testing.assert_array_equal(got[~is_finite], np.asarray(expected.value)[~is_finite])
+    value = np.where(is_finite, expected.value, 0)
+    rounding = float(info.eps) / 2 * np.abs(value) + float(info.smallest_subnormal)
     allowed = expected.eps * eps * expected.magnitude + rounding
-    wrong = ~(np.abs(got - expected.value) <= allowed)
+    wrong = is_finite & ~(np.abs(got - value) <= allowed)
     assert not wrong.any(), (
         f"{wrong.sum()} of {wrong.size} are wrong, first at {np.argwhere(wrong)[:3].tolist()}: "
         f"got {got[wrong][:3]}, expected {np.asarray(expected.value)[wrong][:3]}"
     )
+
+
+def assert_all_accurate(xp, results, expected):
+    for result, wanted in zip(as_tuple(results), expected, strict=True):
+        assert_accurate(xp, result, wanted)

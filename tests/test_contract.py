@@ -3,37 +3,41 @@
 import array_api_compat as compat
 import numpy as np
 import pytest
-from cases import CASES, check
+from cases import CASES, cases_where, every_op
 from support import (
     COMPLEXES,
-    LAYOUTS,
-    REALS,
     as_tuple,
     assert_accurate,
     assert_equal,
     lay_out,
     make,
+    mutable,
     native_dtype,
     only,
+    thorough,
 )
 
 import arrayops as ao
 from arrayops.testing import assert_close, to_numpy
 
 SHAPE = (6, 8)
+USUAL_DTYPES = ["bfloat16", "float64", "complex64", "int8"]  # other tests cover float32
 
 
-def cases_where(condition):
-    return pytest.mark.parametrize(
-        "case", [case for case in CASES.values() if condition(case)], ids=lambda case: case.name
-    )
+def floating_operands(case):
+    args = case.arguments(np.random.default_rng(0), SHAPE, "float32")
+    return sum(arg.dtype.kind == "f" for arg in args)
 
 
-every_op = cases_where(lambda case: True)
+def has_scalar_result(case):
+    args = case.arguments(np.random.default_rng(0), SHAPE, "float32")
+    return not np.ndim(case.expected(np, *args)[0].value)
+
+
+ops_with_out = cases_where(lambda case: case.takes("out"))
 ops_with_where = cases_where(lambda case: case.takes("where"))
 ops_with_dtype = cases_where(lambda case: case.takes("dtype"))
-gradients = cases_where(lambda case: case.name.endswith("_grad"))
-mutable = only("numpy", "array_api_strict", "torch", "cupy")
+gradients = cases_where(lambda case: case.is_gradient)
 
 
 def moved(xp, args):
@@ -51,40 +55,49 @@ def sevens(xp, expected, layout="plain", dtype=None):
 
 
 def test_every_public_op_is_in_the_suite():
-    assert sorted(CASES) == sorted(ao.__all__)
+    assert sorted([*CASES, "SparseRows", "TopK"]) == sorted(ao.__all__)
 
 
 @every_op
-@pytest.mark.parametrize("dtype", [*REALS, *COMPLEXES, "int8", "uint16", "int64", "bool"])
+@pytest.mark.parametrize(
+    "dtype",
+    [*USUAL_DTYPES, *thorough("float16", "float32", "complex128", "uint16", "int64", "bool")],
+)
 def test_dtypes(xp, case, dtype, rng):
     args = case.arguments(rng, SHAPE, dtype)
     if dtype in COMPLEXES and not case.takes_complex:
-        with pytest.raises(TypeError, match=f"{case.name}: x is complex"):
+        with pytest.raises(TypeError, match=f"{case.name}: (x|queries) is complex"):
+            case.op(*moved(xp, args))
+    elif dtype == "bool" and case.changes_table:
+        with pytest.raises(TypeError, match=f"{case.name}: table has dtype bool"):
             case.op(*moved(xp, args))
     else:
-        check(xp, case.name, *args)
+        case.check(xp, *args)
 
 
 @every_op
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout", ["broadcast", *thorough("reversed", "fortran", "stepped", "shifted", "padded")]
+)
 def test_layouts(xp, case, layout, rng):
-    check(xp, case.name, *case.arguments(rng, SHAPE, "float32"), layout=layout)
+    case.check(xp, *case.arguments(rng, SHAPE, "float32"), layout=layout)
 
 
 @every_op
-@pytest.mark.parametrize("shape", [(0, 8), (6, 0), (0, 0), (1, 1)])
+@pytest.mark.parametrize("shape", [(0, 8), (6, 0), *thorough((0, 0), (1, 1))])
 def test_empty_and_single(xp, case, shape, rng):
-    check(xp, case.name, *case.arguments(rng, shape, "float32"))
+    case.check(xp, *case.arguments(rng, shape, "float32"))
 
 
 @every_op
+@pytest.mark.thorough
 def test_zero_dimensions(xp, case, rng):
     args = case.arguments(rng, SHAPE if case.least_axes else (), "float32")
     if case.least_axes:
         with pytest.raises(ValueError, match=f"{case.name}: .*; expected"):
             case.op(make(xp, 1, "float32"), *moved(xp, args[1:]))
     else:
-        check(xp, case.name, *args)
+        case.check(xp, *args)
 
 
 @every_op
@@ -95,15 +108,19 @@ def test_inputs_are_left_alone_and_bits_repeat(xp, case, rng):
     bits = [to_numpy(result).tobytes() for result in first]
     for result in first:
         if compat.is_writeable_array(result):
-            result[...] = 99.0  # would show in an input that the result is a view of
+            result[...] = 99  # would show in an input that the result is a view of
+    kept = slice(1 if case.changes_table else 0, None)
+    arrays[: kept.start] = moved(xp, args[: kept.start])
     assert [to_numpy(result).tobytes() for result in as_tuple(case.op(*arrays))] == bits
-    for array, values in zip(arrays, args, strict=True):
+    for array, values in zip(arrays[kept], args[kept], strict=True):
         assert_equal(xp, array, values)
 
 
-@every_op
+@ops_with_out
 @mutable
-@pytest.mark.parametrize("layout", ["plain", "fortran", "stepped", "shifted", "reversed"])
+@pytest.mark.parametrize(
+    "layout", ["stepped", *thorough("plain", "fortran", "shifted", "reversed")]
+)
 def test_out_is_filled_and_returned(xp, case, layout, rng):
     args = case.arguments(rng, SHAPE, "float32")
     expected = case.expected(xp, *args)
@@ -114,9 +131,9 @@ def test_out_is_filled_and_returned(xp, case, layout, rng):
         assert_accurate(xp, out, wanted)
 
 
-@every_op
+@ops_with_out
 @mutable
-@pytest.mark.parametrize("dtype", ["float16", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", thorough("float16", "float64", "complex64"))
 def test_out_of_another_dtype_gets_the_cast_result(xp, case, dtype, rng):
     args = case.arguments(rng, SHAPE, "float32")
     outs = sevens(xp, case.expected(xp, *args), dtype=dtype)
@@ -125,9 +142,9 @@ def test_out_of_another_dtype_gets_the_cast_result(xp, case, dtype, rng):
         assert_equal(xp, out, to_numpy(plain), dtype)
 
 
-@every_op
+@ops_with_out
 @mutable
-@pytest.mark.parametrize("shift", [0, 1, 8])
+@pytest.mark.parametrize("shift", [1, *thorough(0, 8)])
 def test_out_may_overlap_an_input(xp, case, shift, rng):
     args = case.arguments(rng, SHAPE, "float32")
     expected = case.expected(xp, *args)
@@ -136,13 +153,15 @@ def test_out_may_overlap_an_input(xp, case, shift, rng):
         buffer = make(xp, np.append(values, np.zeros(200)), "float32")
         arrays[shared] = xp.reshape(buffer[: values.size], values.shape)
         out = xp.reshape(buffer[shift : shift + wanted.size], wanted.shape)
-        results = case.op(*arrays, out=as_out([out, None][: len(expected)]))
+        others = sevens(xp, expected[1:]) if case.takes_containers else [None] * len(expected[1:])
+        results = case.op(*arrays, out=as_out([out, *others]))
         for result, one in zip(as_tuple(results), expected, strict=True):
             assert_accurate(xp, result, one)
 
 
-@every_op
+@ops_with_out
 @mutable
+@pytest.mark.thorough
 def test_unfit_out_is_refused_and_untouched(xp, case, rng):
     args = case.arguments(rng, SHAPE, "float32")
     *others, last = case.expected(xp, *args)
@@ -158,7 +177,8 @@ def test_unfit_out_is_refused_and_untouched(xp, case, rng):
         case.op(*moved(xp, args), out=as_out([*sevens(xp, others), [0.0]]))
 
 
-@cases_where(lambda case: case.name != "squared_l2_norm")
+@cases_where(lambda case: case.takes("out") and not has_scalar_result(case))
+@pytest.mark.thorough
 @only("numpy", "torch", "cupy")
 def test_broadcast_out_is_refused(xp, case, rng):
     args = case.arguments(rng, SHAPE, "float32")
@@ -166,7 +186,7 @@ def test_broadcast_out_is_refused(xp, case, rng):
         case.op(*moved(xp, args), out=as_out(sevens(xp, case.expected(xp, *args), "broadcast")))
 
 
-@every_op
+@ops_with_out
 @only("jax")
 def test_immutable_out_is_refused(xp, case, rng):
     args = case.arguments(rng, SHAPE, "float32")
@@ -175,8 +195,8 @@ def test_immutable_out_is_refused(xp, case, rng):
 
 
 @ops_with_where
-@pytest.mark.parametrize("mask_shape", [SHAPE, (6, 1), (8,), ()])
-@pytest.mark.parametrize("dtype", ["float16", "complex64", "int32"])
+@pytest.mark.parametrize("mask_shape", [(6, 1), *thorough(SHAPE, (8,), ())])
+@pytest.mark.parametrize("dtype", ["float16", "complex64", *thorough("int32")])
 def test_where_hides_elements_and_their_nan(xp, case, mask_shape, dtype, rng):
     x, *rest = case.arguments(rng, SHAPE, dtype)
     mask = np.asarray(rng.random(mask_shape) < 0.5)
@@ -186,7 +206,7 @@ def test_where_hides_elements_and_their_nan(xp, case, mask_shape, dtype, rng):
         assert_accurate(xp, case.op(*moved(xp, [spoiled, *rest]), where=where), expected)
 
 
-@cases_where(lambda case: case.takes("where") and case.name.endswith("_grad"))
+@cases_where(lambda case: case.takes("where") and case.is_gradient)
 @mutable
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_where_keeps_what_out_held(xp, case, dtype, rng):
@@ -194,10 +214,12 @@ def test_where_keeps_what_out_held(xp, case, dtype, rng):
     mask = rng.random(SHAPE) < 0.5
     out = make(xp, np.full(SHAPE, 0.1), dtype)
     case.op(*arrays, where=mask, out=out)
-    assert_equal(xp, out, np.where(mask, to_numpy(case.op(*arrays)).astype(dtype), 0.1), dtype)
+    plain = to_numpy(case.op(*arrays, where=mask))
+    assert_equal(xp, out, np.where(mask, plain.astype(dtype), 0.1), dtype)
 
 
 @ops_with_where
+@pytest.mark.thorough
 def test_bad_where_is_refused(xp, case, rng):
     arrays = moved(xp, case.arguments(rng, SHAPE, "float32"))
     with pytest.raises(TypeError, match=f"{case.name}: where has dtype .*int64; expected booleans"):
@@ -210,37 +232,39 @@ def test_bad_where_is_refused(xp, case, rng):
 @ops_with_dtype
 def test_dtype_sets_accumulator_and_result(xp, case):
     # float32 can't hold 2**24 + 1, and float16 can't count past 2048.
-    x = np.array([[4096, 1], [1, 0]], "float32") ** (1 if "norm" in case.name else 2)
+    x = np.array([[4096, 1], [1, 0]], "float32") ** (1 if case.name.endswith("l2_norm") else 2)
     (expected,) = case.expected(xp, x)
     assert_equal(xp, case.op(make(xp, x), dtype=xp.float64), expected.value, "float64")
     assert_equal(xp, case.op(make(xp, x), dtype="float64"), expected.value, "float64")
     ones = np.ones((1, 3000) if case.name == "rowwise_sum" else (3000, 1), "float16")
     result = case.op(make(xp, ones), dtype=native_dtype(xp, "float16"))
-    assert_equal(xp, result, np.full(result.shape, 3000), "float16")
+    assert_equal(xp, result, case.expected(xp, ones)[0].value.astype(float), "float16")
 
 
 @ops_with_dtype
 @pytest.mark.parametrize("dtype", ["int32", "bool", "no such dtype", 3])
+@pytest.mark.thorough
 def test_unfit_dtype_is_refused(xp, case, dtype):
     with pytest.raises(TypeError, match=f"{case.name}: dtype is .*; expected"):
         case.op(make(xp, np.ones(SHAPE)), dtype=dtype)
 
 
 @gradients
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("dtype", ["float32", *thorough("float16")])
 def test_dout_never_promotes(xp, case, dtype, rng):
     *args, dout = case.arguments(rng, SHAPE, dtype)
-    check(xp, case.name, *args, dout.astype("float64"))
-    check(xp, case.name, *args, dout.astype("int32"))
+    case.check(xp, *args, dout.astype("float64"))
+    case.check(xp, *args, dout.astype("int32"))
 
 
 @gradients
-@pytest.mark.parametrize("scalar", [3, -0.5, True, np.float64(1.5), np.int8(2)], ids=repr)
+@pytest.mark.parametrize("scalar", thorough(3, -0.5, True, np.float64(1.5), np.int8(2)), ids=repr)
 def test_dout_may_be_a_scalar(xp, case, scalar, rng):
-    check(xp, case.name, *case.arguments(rng, SHAPE, "float32")[:-1], scalar)
+    case.check(xp, *case.arguments(rng, SHAPE, "float32")[:-1], scalar)
 
 
 @gradients
+@pytest.mark.thorough
 def test_dout_never_enlarges_the_result(xp, case, rng):
     *args, dout = case.arguments(rng, SHAPE, "float32")
     for larger in (dout[None], np.ones(5, "float32")):
@@ -248,7 +272,8 @@ def test_dout_never_enlarges_the_result(xp, case, rng):
             case.op(*moved(xp, [*args, larger]))
 
 
-@cases_where(lambda case: case.name.endswith("_grad") and case.name != "abs_double_grad")
+@cases_where(lambda case: case.is_gradient and case.name != "abs_double_grad")
+@pytest.mark.thorough
 def test_complex_dout_of_a_real_result_is_refused(xp, case, rng):
     *args, dout = case.arguments(rng, SHAPE, "float32")
     for complex_dout in (1j, make(xp, dout, "complex64")):
@@ -256,7 +281,8 @@ def test_complex_dout_of_a_real_result_is_refused(xp, case, rng):
             case.op(*moved(xp, args), complex_dout)
 
 
-@cases_where(lambda case: "cos" in case.name or case.name.endswith("_grad"))
+@cases_where(lambda case: floating_operands(case) > 1)
+@pytest.mark.thorough
 @only("array_api_strict", "torch", "jax", "cupy")
 def test_mixed_libraries_are_refused(xp, case, rng):
     *args, last = case.arguments(rng, SHAPE, "float32")
@@ -266,7 +292,8 @@ def test_mixed_libraries_are_refused(xp, case, rng):
             case.op(*moved(xp, args), host)
 
 
-@every_op
+@ops_with_out
+@pytest.mark.thorough
 @only("array_api_strict", "torch", "cupy")
 def test_out_of_another_library_is_refused(xp, case, rng):
     args = case.arguments(rng, SHAPE, "float32")

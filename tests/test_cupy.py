@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import CASES
-from support import as_tuple, assert_accurate, assert_equal, make, only
+from cases import cases_where, every_form, every_op
+from support import as_tuple, assert_all_accurate, assert_equal, make, only
 
 import arrayops as ao
+from arrayops.testing import assert_close
 
 pytestmark = only("cupy")
-every_op = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+USING_CUBLAS = ["cos_sim_matrix", "cos_sim_matrix_grad", "cos_sim_topk"]
 
 SPIN = """
 extern "C" __global__ void spin(long long cycles) {
@@ -35,17 +36,17 @@ def pool(cupy, request):
     return cupy.get_default_memory_pool()
 
 
-def assert_all_accurate(xp, results, expected):
-    for result, wanted in zip(as_tuple(results), expected, strict=True):
-        assert_accurate(xp, result, wanted)
+def copies(arrays):
+    """For a call that must leave no trace, even if the op changes its table."""
+    return [array.copy() for array in arrays]
 
 
-@every_op
+@every_form
 def test_work_queues_on_the_current_stream(xp, cupy, case, rng):
     args = case.arguments(rng, (3000, 64), "float32")
     sources = [make(xp, arg) for arg in args]
     arrays = [cupy.zeros_like(source) for source in sources]
-    case.op(*arrays)  # compiles
+    case.op(*copies(sources))  # compiles
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         # Until the spin ends, any other stream would find zeros.
@@ -74,29 +75,33 @@ def misaligned(cupy, values):
     return cupy.ndarray(values.shape, values.dtype, buffer.data + 1)
 
 
-@every_op
+@every_form
 def test_addresses_that_split_an_element(xp, cupy, case, rng):
     args = case.arguments(rng, (6, 8), "float32")
     expected = case.expected(xp, *args)
     outs = tuple(misaligned(cupy, np.zeros(one.value.shape, one.dtype)) for one in expected)
-    case.op(*(misaligned(cupy, arg) for arg in args), out=outs)
+    arrays = [misaligned(cupy, arg) for arg in args]
+    if case.takes("out"):
+        case.op(*arrays, out=outs)
+    else:
+        outs = as_tuple(case.op(*arrays))
     assert_all_accurate(xp, tuple(make(xp, out.get()) for out in outs), expected)
 
 
 @every_op
 def test_bits_repeat(xp, case, rng):
     arrays = [make(xp, arg) for arg in case.arguments(rng, (20_000, 64), "float32")]
-    runs = {b"".join(r.get().tobytes() for r in as_tuple(case.op(*arrays))) for _ in range(5)}
-    assert len(runs) == 1
+    runs = [as_tuple(case.op(*copies(arrays))) for _ in range(5)]
+    assert len({b"".join(result.get().tobytes() for result in run) for run in runs}) == 1
 
 
-@every_op
+@cases_where(lambda case: case.name not in USING_CUBLAS and not case.is_sparse, with_forms=True)
 @pytest.mark.usefixtures("pool")
 @pytest.mark.parametrize("rows", [100, 140_000])
 def test_graph_capture(xp, cupy, case, rows, rng):
-    first, second = (
-        case.arguments(rng, (rows, 64 if "norm" in case.name else 8), "float32") for _ in range(2)
-    )
+    # The norm of a whole array goes another way once the array is large.
+    width = 64 if case.name in ("squared_l2_norm", "squared_l2_norm_grad", "l2_norm") else 8
+    first, second = (case.arguments(rng, (rows, width), "float32") for _ in range(2))
     keywords = {"bounds": "zero"} if case.takes("bounds") else {}
     graph_pool = cupy.cuda.MemoryPool()
     with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -125,6 +130,46 @@ def test_checking_ids_during_capture_is_refused(xp, cupy):
                 ao.embedding(table, ids)
         finally:
             stream.end_capture()
+
+
+@cases_where(lambda case: case.is_sparse, with_forms=True)
+@pytest.mark.usefixtures("pool")
+def test_a_sparse_gradient_during_capture_is_refused(xp, cupy, case, rng):
+    arrays = [make(xp, arg) for arg in case.arguments(rng, (6, 8), "float32")]
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            with pytest.raises(ValueError, match=f"{case.name}: .*sparse"):
+                case.op(*arrays, bounds="zero")
+        finally:
+            stream.end_capture()
+
+
+def test_a_bad_indptr_that_is_not_waited_for_gives_nan(xp):
+    table, ids = make(xp, [[10], [20], [30]], "float32"), make(xp, [0, 1])
+    for values in ([0, 3, 2], [1, 1, 2], [0, 1, 1], [0, -(2**40), 2], [0, 1, 2**40]):
+        for mode in ("sum", "mean", "max"):
+            keywords = {"indptr": make(xp, values), "mode": mode, "bounds": "zero"}
+            assert_equal(xp, ao.embedding_bag(table, ids, **keywords), [[np.nan]] * 2, "float32")
+            gradient = ao.embedding_bag_grad(table, ids, 1, **keywords)
+            assert_equal(xp, gradient, [[np.nan]] * 3, "float32")
+            with pytest.raises(ValueError, match="embedding_bag_grad: indptr"):
+                ao.embedding_bag_grad(table, ids, 1, sparse=True, **keywords)
+    result = ao.embedding_bag(table, ids, indptr=make(xp, [0, 1, 2]), bounds="zero")
+    assert_equal(xp, result, [[10], [20]], "float32")
+
+
+def test_sparse_rows_whose_device_ids_do_not_rise_give_nan(xp):
+    values = make(xp, np.ones((70_001, 1)), "float32")
+    for position, step in [(1, 0), (1024, -1), (70_000, 0)]:
+        ids = np.arange(1, 70_002, dtype="uint32")
+        ids[position] = int(ids[position - 1]) + step
+        arrays = [values, ao.SparseRows(make(xp, ids), values)]
+        assert_equal(xp, ao.global_norm(arrays), np.nan, "float32")
+        (dense, rows), norm = ao.clip_by_global_norm(arrays, 1e9)
+        assert_equal(xp, norm, np.nan, "float32")
+        for clipped in (dense, rows.values):
+            assert_equal(xp, clipped, np.full(values.shape, np.nan), "float32")
 
 
 def test_a_bad_id_stays_in_its_own_thread(xp, cupy):
@@ -174,9 +219,15 @@ import arrayops as ao
 def call(name, rows):
     x, ids = cupy.asarray(np.ones((rows, 96), "f4")), cupy.asarray(np.arange(rows) % 50)
     table, y, dout = (cupy.asarray(np.ones(shape, "f4")) for shape in [(50, 96), 96, rows])
+    bags, pairs = cupy.asarray(np.ones((rows, 3), "i8")), cupy.asarray(np.ones((rows, 50), "f4"))
     arguments = {
         "squared_l2_norm_grad": (x, 1.0), "cos_sim": (x, y), "cos_sim_grad": (x, y, dout),
         "embedding": (table, ids), "embedding_grad": (table, ids, x),
+        "l2_norm_grad": (x, 1.0), "normalize_grad": (x, x),
+        "global_norm": ([x, y],), "clip_by_global_norm": ([x, y], 1.0),
+        "cos_sim_matrix": (x, table), "cos_sim_matrix_grad": (x, table, pairs),
+        "cos_sim_topk": (x, table, 5), "scatter_add": (table, ids, x),
+        "embedding_bag": (table, bags), "embedding_bag_grad": (table, bags, x),
     }
     getattr(ao, name)(*arguments.get(name, (x, x) if name.startswith("abs") else (x,)))
     return len(os.listdir(os.environ["CUPY_CACHE_DIR"]))
@@ -213,5 +264,19 @@ def test_offsets_past_two_to_the_31_elements(xp, cupy, pool):
     assert_equal(xp, ao.embedding(x, last)[0, -1], -2, "float16")
     assert_equal(xp, ao.embedding(x[-1:], cupy.zeros(rows, "int8"))[-1, -1], -2, "float16")
     assert_equal(xp, ao.embedding_grad(x, cupy.arange(rows), x)[-2:, -1], [0, -2], "float16")
+
+    assert_close(ao.l2_norm(x, axis=1)[-2:], make(xp, [0, 64], "float32"))
+    assert_close(ao.global_norm([x]), make(xp, 64, "float32"))
+    assert_equal(xp, ao.l2_norm_grad(x, 32)[-2:, -1], [0, -1], "float16")
+    assert_equal(xp, ao.normalize(x)[-2:, -1], [0, -1 / 32], "float16")
+    assert_equal(xp, ao.normalize_grad(x, y)[-2:, 0], [0, (1 - 1 / 1024) / 64], "float16")
+    assert_equal(xp, ao.clip_by_global_norm(x, 32)[0][-2:, -1], [0, -1], "float16")
+    pool.free_all_blocks()
+    assert_equal(xp, ao.cos_sim_matrix(x, y[None])[-2:, 0], [0, -1 / 32], "float16")
+    pool.free_all_blocks()
+    assert_equal(xp, ao.cos_sim_topk(-y, x, 2).indices, [rows - 1, 0])
+    assert_equal(xp, ao.embedding_bag(x, [[rows - 1] * 2])[0, -1], -4, "float16")
+    assert_equal(xp, ao.embedding_bag_grad(x, [[rows - 1] * 2], 1)[-2:, -1], [0, 2], "float16")
+    assert_equal(xp, ao.scatter_add(x, last, 1)[-2:, -1], [0, -1], "float16")
     del x
     pool.free_all_blocks()

@@ -1,13 +1,42 @@
 """Our gradients against two independent sources: PyTorch's autograd and finite differences."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from array_api_compat import array_namespace
 from support import as_tuple, make, only
 
 import arrayops as ao
 from arrayops.testing import assert_close, to_numpy
 
 IDS = np.array([[2, 0], [2, 1]])
+RAGGED_IDS, INDPTR = np.array([2, 0, 2, 1, 0, 1]), np.array([0, 3, 3, 4, 6])
+WEIGHTS = np.array([0.5, -2, 3, 1, 4, 0.25])
+
+
+def ragged_bags(mode):
+    keywords = {"indptr": INDPTR, "mode": mode, "padding_idx": 1}
+    return (
+        [(3, 4)],
+        False,
+        lambda table: ao.embedding_bag(table, RAGGED_IDS, **keywords),
+        lambda table, dout: ao.embedding_bag_grad(table, RAGGED_IDS, dout, **keywords),
+        lambda torch, table: torch.nn.functional.embedding_bag(
+            torch.asarray(RAGGED_IDS), table, torch.asarray(INDPTR[:-1]), mode=mode, padding_idx=1
+        ),
+    )
+
+
+def weighted_mean(function, table, *dout):
+    weights = make(array_namespace(table), WEIGHTS.reshape(2, 3))
+    return function(table, RAGGED_IDS.reshape(2, 3), *dout, weights=weights, mode="mean")
+
+
+def torch_weighted_mean(torch, table):
+    weights = torch.asarray(WEIGHTS.reshape(2, 3, 1))
+    return (table[RAGGED_IDS.reshape(2, 3)] * weights).sum(1) / weights.sum(1)
+
 
 # name: (shapes of the inputs, whether they may be complex, forward op, gradient, PyTorch's forward)
 PAIRS = {
@@ -26,6 +55,35 @@ PAIRS = {
         lambda table, dout: ao.embedding_grad(table, IDS, dout, padding_idx=1),
         lambda torch, table: table[IDS] * torch.asarray(IDS != 1)[..., None],
     ),
+    "l2_norm": (
+        [(3, 4)],
+        True,
+        partial(ao.l2_norm, axis=0, eps=0.5),
+        partial(ao.l2_norm_grad, axis=0, eps=0.5),
+        lambda torch, x: (x.abs().square().sum(0) + 0.25).sqrt(),
+    ),
+    "normalize": (
+        [(3, 4)],
+        True,
+        ao.normalize,
+        ao.normalize_grad,
+        lambda torch, x: torch.nn.functional.normalize(x, dim=-1),
+    ),
+    "cos_sim_matrix": (
+        [(3, 4), (2, 4)],
+        False,
+        ao.cos_sim_matrix,
+        ao.cos_sim_matrix_grad,
+        lambda torch, x, y: torch.nn.functional.cosine_similarity(x[:, None], y, dim=-1),
+    ),
+    "embedding_bag weighted mean": (
+        [(3, 4)],
+        True,
+        partial(weighted_mean, ao.embedding_bag),
+        partial(weighted_mean, ao.embedding_bag_grad),
+        torch_weighted_mean,
+    ),
+    **{f"embedding_bag {mode}": ragged_bags(mode) for mode in ("sum", "mean", "max")},
 } | {
     f"cos_sim {x_shape} {y_shape}": (
         [x_shape, y_shape],
@@ -99,6 +157,42 @@ def test_autograd_gives_zeros_at_a_zero_vector(xp):
     x = xp.zeros(2).requires_grad_()
     ao.cos_sim(x, xp.asarray([4.0, 3.0])).backward()
     assert x.grad.tolist() == [0, 0]
+
+
+@only("torch")
+@pytest.mark.parametrize(
+    "forward",
+    [ao.l2_norm, ao.normalize, ao.global_norm, lambda x: ao.cos_sim_matrix(x, x.detach() + 1)],
+    ids=["l2_norm", "normalize", "global_norm", "cos_sim_matrix"],
+)
+def test_autograd_through_a_fused_op_gives_zeros_at_a_zero_vector(xp, forward):
+    x = xp.zeros((1, 2)).requires_grad_()
+    forward(x).sum().backward()
+    assert x.grad.tolist() == [[0, 0]]
+
+
+@only("torch")
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_sparse_training_step_against_pytorchs_dense_one(xp, mode, rng):
+    import torch
+
+    table, items, dout = (
+        make(xp, normal(rng, shape, False)) for shape in [(50, 8), (5, 8), (6, 5)]
+    )
+    ids = make(xp, rng.integers(0, 50, (6, 4)))
+    parameters = [table.clone().requires_grad_(), items.clone().requires_grad_()]
+    users = torch.nn.functional.embedding_bag(ids, parameters[0], mode=mode)
+    torch.nn.functional.cosine_similarity(users[:, None], parameters[1], dim=-1).backward(dout)
+    norm = torch.cat([one.grad for one in parameters]).norm()
+
+    d_users, d_items = ao.cos_sim_matrix_grad(ao.embedding_bag(table, ids, mode=mode), items, dout)
+    d_table = ao.embedding_bag_grad(table, ids, d_users, mode=mode, sparse=True)
+    (d_table, d_items), our_norm = ao.clip_by_global_norm([d_table, d_items], 0.01)
+    updated = ao.scatter_add(table, *d_table), items + d_items
+
+    assert_close(our_norm, norm)
+    for ours, theirs in zip(updated, parameters, strict=True):
+        assert_close(ours, theirs + theirs.grad * 0.01 / norm, atol=1e-14)
 
 
 @only("torch")

@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from cases import CASES
+from cases import every_form, every_op
 from support import as_tuple, assert_accurate, assert_equal, only
 
 import arrayops as ao
-
-every_op = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
 def as_pandas(x):
@@ -24,7 +22,8 @@ def as_pandas(x):
 
 
 def as_nullable_pandas(x):
-    return as_pandas(x).astype(x.dtype.name.title()) if x.ndim in (1, 2) else x
+    dtype = "boolean" if x.dtype == bool else x.dtype.name.title()
+    return as_pandas(x).astype(dtype) if x.ndim in (1, 2) else x
 
 
 def as_matrix(x):
@@ -39,7 +38,7 @@ def read_only(x):
 
 
 def misaligned(x):
-    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+    return np.frombuffer(bytearray(b"\0" + x.tobytes()), x.dtype, offset=1).reshape(x.shape)
 
 
 FORMS = {
@@ -55,25 +54,35 @@ FORMS = {
 
 
 def assert_clean_result(case, given, args):
-    for result, wanted in zip(as_tuple(case.op(*given)), case.expected(np, *args), strict=True):
+    given, expected = list(given), case.expected(np, *args)
+    for result, wanted in zip(as_tuple(case.op(*given)), expected, strict=True):
+        if case.changes_table and isinstance(given[0], np.ndarray):
+            assert result is given[0]
+            result = np.array(result, "float64")
+        elif case.takes_containers and isinstance(result, list | tuple):
+            result = np.stack(result)  # its rows are taken as separate arrays
         assert type(result) in (np.ndarray, np.float64)
         assert_accurate(np, result, wanted)
 
 
-@every_op
+@every_form
 @pytest.mark.parametrize("form", FORMS)
 def test_forms(case, form, rng):
     args = case.arguments(rng, (6, 8), "float64")
-    assert_clean_result(case, map(FORMS[form], args), args)
+    given = list(map(FORMS[form], args))
+    if case.changes_table and form == "read-only":
+        given[0] = args[0].copy()
+    assert_clean_result(case, given, args)
 
 
-@every_op
+@every_form
 def test_memmaps(case, rng, tmp_path):
     args = case.arguments(rng, (6, 8), "float64")
     paths = [tmp_path / f"{position}.npy" for position in range(len(args))]
     for path, arg in zip(paths, args, strict=True):
         np.save(path, arg)
-    assert_clean_result(case, [np.load(path, mmap_mode="r") for path in paths], args)
+    mode = "r+" if case.changes_table else "r"
+    assert_clean_result(case, [np.load(path, mmap_mode=mode) for path in paths], args)
 
 
 def test_out_may_be_a_subclass_big_endian_or_in_a_tuple():
@@ -110,6 +119,8 @@ REFUSED = {
 def test_refused_inputs(case, kind, rng):
     value, error, message = REFUSED[kind]
     args = case.arguments(rng, (6, 8), "float64")
+    if case.takes_containers and kind in ("none", "ragged"):
+        pytest.skip("these are containers like any other")
     for position in range(len(args)):
         with pytest.raises(error, match=f"{case.name}: .*{message}"):
             case.op(*args[:position], value, *args[position + 1 :])

@@ -6,8 +6,10 @@ from math import nan
 
 import numpy as np
 import pytest
-from cases import CASES
-from support import as_tuple, assert_accurate, assert_equal, make, only
+import reference
+from cases import every_form
+from crowds import crowded_table
+from support import assert_all_accurate, assert_equal, make, only, thorough
 
 import arrayops as ao
 from arrayops.testing import assert_close
@@ -24,14 +26,17 @@ def jax(xp):
         yield jax
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@every_form
+@pytest.mark.parametrize("dtype", ["float32", *thorough("bfloat16")])
 def test_every_op_eagerly_and_under_jit(xp, jax, case, dtype, rng):
     args = case.arguments(rng, (37, 20), dtype)
-    for op in (case.op, jax.jit(case.op)):
-        results = as_tuple(op(*(make(xp, arg) for arg in args)))
-        for result, expected in zip(results, case.expected(xp, *args), strict=True):
-            assert_accurate(xp, result, expected)
+    arrays, expected = [make(xp, arg) for arg in args], case.expected(xp, *args)
+    assert_all_accurate(xp, case.op(*arrays), expected)
+    if case.is_sparse:
+        with pytest.raises(TypeError, match=f"{case.name}: sparse is True .* jax.jit"):
+            jax.jit(case.op)(*arrays)
+    else:
+        assert_all_accurate(xp, jax.jit(case.op)(*arrays), expected)
 
 
 def test_the_compiler_keeps_the_edge_cases(xp, jax, rng):
@@ -70,6 +75,9 @@ calls = [
     lambda x, xp: ao.cos_sim_grad(x, xp.ones(2), 1.0)[0],
     lambda x, xp: ao.embedding(x, xp.asarray([0, 1, 3]), padding_idx=0),
     lambda x, xp: ao.embedding_grad(x, xp.asarray([3, 3, 0]), xp.ones((3, 2))),
+    lambda x, xp: ao.embedding_bag_grad(x, [[3, 3, 0]], 1.0),
+    lambda x, xp: ao.scatter_add(x + 0, [3, 3, 0], 1.0),
+    lambda x, xp: ao.clip_by_global_norm([x, xp.ones(2)], 1)[0][0],
 ]
 for call in calls:
     placed = call(jax.device_put(values, second), jnp)
@@ -91,6 +99,63 @@ def test_a_traced_bad_id_gives_nan(xp, jax):
     table, ids = make(xp, W), make(xp, [1, 3, -1])
     assert_equal(xp, jax.jit(ao.embedding)(table, ids), [[20], [nan], [nan]], "float32")
     assert_equal(xp, jax.jit(ao.embedding_grad)(table, ids, 1), [[nan]] * 3, "float32")
+
+
+def test_a_traced_bad_id_spoils_its_bag_and_any_table(xp, jax):
+    table, ids = make(xp, W), make(xp, [[1, 2], [0, 3]])
+    assert_equal(xp, jax.jit(ao.embedding_bag)(table, ids), [[50], [nan]], "float32")
+    for op in (ao.embedding_bag_grad, ao.scatter_add):
+        assert_equal(xp, jax.jit(op)(table, ids, 1), [[nan]] * 3, "float32")
+
+
+def test_scatter_add_leaves_out_traced_bad_ids_if_asked(xp, jax):
+    table, ids = make(xp, W, "int8"), make(xp, [2, 3, -1, 2, 0])
+    add = jax.jit(
+        lambda table, ids, bounds: ao.scatter_add(table, ids, 1, bounds=bounds), static_argnums=2
+    )
+    with pytest.raises(TypeError, match='bounds="zero"'):
+        add(table, ids, "raise")
+    assert_equal(xp, add(table, ids, "zero"), [[11], [20], [32]], "int8")
+
+
+def test_a_traced_bad_indptr_gives_nan(xp, jax):
+    table, ids = make(xp, W), make(xp, [0, 1])
+    bag, gradient = jax.jit(ao.embedding_bag), jax.jit(ao.embedding_bag_grad)
+    for indptr in (make(xp, values) for values in ([0, 3, 2], [1, 1, 2], [0, 1, 1], [0, 1, 9])):
+        assert_equal(xp, bag(table, ids, indptr=indptr), [[nan]] * 2, "float32")
+        assert_equal(xp, gradient(table, ids, 1, indptr=indptr), [[nan]] * 3, "float32")
+
+
+def test_traced_sparse_rows_must_rise(xp, jax):
+    values, norm = make(xp, [[3], [4]], "float32"), jax.jit(ao.global_norm)
+    assert_equal(xp, norm(ao.SparseRows(make(xp, [1, 2]), values)), 5, "float32")
+    assert_equal(xp, norm(ao.SparseRows(make(xp, [1, 1]), values)), nan, "float32")
+
+
+def test_a_traced_search_in_several_pieces_looks_past_its_shortlist(xp, jax, rng):
+    query, crowd, best = crowded_table(rng, "float32")
+    # With this many queries, 16,384 rows make a piece.
+    queries = np.concatenate([query[None], rng.standard_normal((255, 64), "float32")])
+    table = np.concatenate([rng.standard_normal((32_000, 64), "float32"), crowd])
+    search = jax.jit(ao.cos_sim_topk, static_argnums=2)
+    found = search(make(xp, queries), make(xp, table), len(best))
+    assert_equal(xp, found.indices[0], 32_000 + best)
+    expected = reference.cos_sim_topk(queries[-3:], table, len(best), default="float32")
+    assert_all_accurate(xp, tuple(part[-3:] for part in found), expected)
+
+
+def test_the_compiler_keeps_the_fused_ops_in_range(xp, jax):
+    x = make(xp, [[3e20, 4e20], [3e-30, 4e-30]], "float32")
+    units = make(xp, [[0.6, 0.8]] * 2, "float32")
+    assert_close(jax.jit(lambda x: ao.l2_norm(x, axis=1))(x), make(xp, [5e20, 5e-30], "float32"))
+    assert_close(jax.jit(ao.normalize)(x), units)
+    assert_close(jax.jit(lambda x: ao.l2_norm_grad(x, 1, axis=1))(x), units)
+    assert_close(jax.jit(ao.cos_sim_matrix)(x, x), xp.ones((2, 2)))
+    clipped, _ = jax.jit(lambda x: ao.clip_by_global_norm(x, 1e-30))(x[0])
+    assert_close(clipped, make(xp, [6e-31, 8e-31], "float32"))
+    norm = jax.jit(ao.global_norm)
+    assert_close(norm([x[0], x[1]]), make(xp, 5e20, "float32"))
+    assert_close(norm([0 * x[0], x[1]]), make(xp, 5e-30, "float32"))
 
 
 def test_an_integer_table_needs_bounds_zero_under_jit(xp, jax):

@@ -1,9 +1,14 @@
-"""Sizes chosen so that every way of splitting the work is taken, with ragged edges."""
+"""Sizes of vectors, chosen so that every way of splitting the work is taken, with ragged edges."""
+
+import itertools
 
 import numpy as np
 import pytest
+import reference
 from cases import check
-from support import only, random_values
+from support import assert_accurate, lay_out, make, only, random_values
+
+import arrayops as ao
 
 pytestmark = only("numpy", "cupy")
 
@@ -128,19 +133,101 @@ def test_cosines_of_columns(xp, shape, dtype, rng):
         check(xp, "cos_sim_grad", x, other, 1, axis=0)
 
 
-@pytest.mark.parametrize("width", [1, 3, 16, 100, 1028, 4097])
-@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "complex128"])
-def test_row_widths_of_a_table(xp, width, dtype, rng):
-    table, ids = random_values(rng, (50, width), dtype), rng.zipf(1.5, 333) % 50
-    check(xp, "embedding", table, ids)
-    check(xp, "embedding_grad", table, ids, random_values(rng, (333, width), dtype))
+def check_unit_vectors(xp, x, dout, axis, layout="plain"):
+    check(xp, "l2_norm", x, axis=axis, layout=layout)
+    check(xp, "normalize", x, axis=axis, layout=layout)
+    check(xp, "normalize_grad", x, dout, axis=axis, layout=layout)
+    one_for_each = np.asarray(dout.real.astype("float32").max(axis, keepdims=True))
+    check(xp, "l2_norm_grad", x, one_for_each, axis=axis, keepdims=True, layout=layout)
 
 
-@pytest.mark.parametrize("rows", [1, 255, 65_535, 65_536])  # keys have 16 or 32 bits
-@pytest.mark.parametrize("count", [63, 64, 2049, 8192, 8193, 70_001])  # levels, ways to sort
-def test_repeated_ids(xp, rows, count, rng):
-    ids = rows - 1 - rng.zipf(1.2, count) % (rows + 1)
-    dout = random_values(rng, (count, 4), "float32")
-    table = np.empty((rows, 4), "float32")
-    check(xp, "embedding_grad", table, ids, dout, bounds="zero", padding_idx=-min(3, rows))
-    check(xp, "embedding_grad", table, np.full(count, rows - 1), dout)
+def in_turn(*choices):
+    """Each matrix with one of the choices, as every combination compiles kernels of its own."""
+    return list(zip(MATRICES, itertools.cycle(choices)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), in_turn("float32") + in_turn("float16", "complex64", "float64"), ids=str
+)
+def test_unit_rows(xp, shape, dtype, rng):
+    check_unit_vectors(xp, *random_values(rng, (2, *shape), dtype), axis=-1)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), in_turn("float32", "bfloat16", "complex128"), ids=str)
+def test_unit_columns(xp, shape, dtype, rng):
+    check_unit_vectors(xp, *random_values(rng, (2, *shape), dtype), axis=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "layout", "dtype"),
+    [
+        ((9, 50, 12), 1, "plain", "float32"),
+        pytest.param((3, 700, 5, 24), 1, "padded", "float16", marks=pytest.mark.thorough),
+        ((3, 700, 5, 24), (0, 2), "plain", "float32"),
+        ((3, 70, 5, 24), (1, 3), "fortran", "complex64"),
+        pytest.param((30, 7, 33), (1, 2), "plain", "float32", marks=pytest.mark.thorough),
+        ((1001,), None, "shifted", "float16"),
+        ((701, 999), None, "plain", "float32"),
+        ((301, 333), None, "fortran", "complex64"),
+        ((301, 1000), 1, "shifted", "float32"),
+        ((301, 1000), 1, "padded", "bfloat16"),
+        ((301, 1000), 1, "fortran", "float32"),
+        pytest.param((37, 4097), 0, "shifted", "float32", marks=pytest.mark.thorough),
+    ],
+    ids=str,
+)
+def test_unit_vectors_along_any_axes_in_any_layout(xp, shape, axis, layout, dtype, rng):
+    check_unit_vectors(xp, *random_values(rng, (2, *shape), dtype), axis, layout)
+
+
+WAYS_TO_SPLIT = [
+    ((3001, 7), 1),
+    ((301, 1000), 1),
+    ((3, 100_000), 1),
+    ((301, 1000), 0),
+    ((301, 333), None),
+]
+ways_to_split = pytest.mark.parametrize(("shape", "axis"), WAYS_TO_SPLIT, ids=str)
+
+
+@pytest.mark.parametrize(("shape", "axis"), WAYS_TO_SPLIT[:-1], ids=str)
+def test_a_few_unit_vectors_of_extreme_size_among_ordinary_ones(xp, shape, axis, rng):
+    x, dout = rng.standard_normal((2, *shape))
+    for array in (x, dout):
+        vectors = array.T if axis == 0 else array
+        vectors[0] *= 1e30
+        vectors[-1] *= 1e-30
+    (x.T if axis == 0 else x)[1] = 0
+    check_unit_vectors(xp, x.astype("float32"), dout.astype("float32"), axis)
+
+
+def test_one_long_unit_vector_of_extreme_size(xp, rng):
+    for size in (1e30, 1e-30):
+        x, dout = (size * rng.standard_normal((2, 301, 333))).astype("float32")
+        check_unit_vectors(xp, x, dout, axis=None)
+
+
+@ways_to_split
+def test_unit_vectors_in_place(xp, shape, axis, rng):
+    x, dout = random_values(rng, (2, *shape), "float32")
+    for name, others in [
+        ("normalize", []),
+        ("l2_norm_grad", [np.float32(3)]),
+        ("normalize_grad", [dout]),
+    ]:
+        expected = getattr(reference, name)(x, *others, axis=axis, default=None)
+        for position in range(2 if name == "normalize_grad" else 1):
+            arrays = [make(xp, one) if one.ndim else one for one in (x, *others)]
+            getattr(ao, name)(*arrays, axis=axis, out=arrays[position])
+            assert_accurate(xp, arrays[position], expected)
+
+
+@ways_to_split
+def test_the_gradient_of_a_masked_norm_keeps_what_out_held(xp, shape, axis, rng):
+    x, mask = random_values(rng, shape, "float32"), rng.random(shape) < 0.5
+    expected = reference.l2_norm_grad(x, 3, axis=axis, eps=0.5, where=mask, default=None)
+    spoiled = np.where(mask, x, np.nan).astype("float32")
+    array, out = make(xp, spoiled), lay_out(xp, np.full(shape, 7, "float32"), "padded")
+    for target, held in [(out, 7), (array, np.nan)]:
+        ao.l2_norm_grad(array, 3, axis=axis, eps=0.5, where=make(xp, mask), out=target)
+        assert_accurate(xp, target, expected._replace(value=np.where(mask, expected.value, held)))
