@@ -16,7 +16,7 @@ from arrayops._core.primitives import quietly
 from arrayops._core.results import SparseRows
 from arrayops._core.scaling import SMALLEST_FACTOR, joined_parts, real_parts
 from arrayops._core.typing import Array, Namespace
-from arrayops._norms import norm_formula
+from arrayops._norms import norm_formula, real_vectors
 
 
 def global_norm(arrays: Any, /) -> Array:
@@ -78,10 +78,10 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
     call, given, values, _, _ = leaves
     outs, id_copies = read_outs(leaves, targets, arrays)
     norm = _norm_of(leaves)
-    floating = [call.floating_dtype(x) for x in values]
     if call.uses_kernels:
-        clipped = _cuda.clipping.clip(norm, values, floating, max_norm, out=outs)
+        clipped = _cuda.clipping.clip(norm, values, max_norm, out=outs)
     else:
+        floating = [call.floating_dtype(x) for x in values]
         # All of them come first, as one array's `out` may overlap another array.
         results = _clipped(call.xp, values, floating, norm, max_norm)
         clipped = [
@@ -112,8 +112,18 @@ def _norm_of(leaves: Leaves) -> Array:
 def _global_norm(
     xp: Namespace, arrays: list[Array], unchecked_ids: list[Array], real: DType
 ) -> Array:
-    norms = [xp.reshape(norm_formula(xp, x, None, tuple(range(x.ndim)), real), ()) for x in arrays]
-    norm = norm_formula(xp, xp.stack(norms), None, (0,), real)
+    def length_and_scale(x: Array) -> tuple[Array, Array]:
+        vector = real_vectors(xp, x, None, tuple(range(x.ndim)), real)
+        length = xp.reshape(vector.length(xp), ())
+        return length, xp.ones_like(length) if vector.scale is None else xp.reshape(
+            vector.scale, ()
+        )
+
+    # Unscaled, an array's own norm could be subnormal and lose digits.
+    lengths, scales = map(xp.stack, zip(*map(length_and_scale, arrays), strict=True))
+    scales = xp.where(lengths == 0, xp.max(scales), scales)
+    common = xp.min(scales)
+    norm = norm_formula(xp, lengths * (common / scales), None, (0,), real) / common
     for ids in unchecked_ids:
         norm = xp.where(strictly_rise(xp, ids), norm, math.nan)
     return norm

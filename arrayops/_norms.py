@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_dtype, read_non_negative, read_where
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
+from arrayops._core.inputs import NUMPY
 from arrayops._core.out import deliver, read_out
 from arrayops._core.primitives import make_complex, quietly, zero_unless
 from arrayops._core.scaling import Scaled, joined_parts, real_parts, scaled_vectors
@@ -67,7 +70,7 @@ def squared_l2_norm(
 def _squared_l2_norm(
     xp: Namespace, x: Array, mask: Array | None, axes: Axes, working: DType
 ) -> Array:
-    _, squares, scale = _real_vectors(xp, x, mask, axes, working)
+    _, squares, scale = real_vectors(xp, x, mask, axes, working)
     if scale is None:
         return squares
     unit = 1 / scale
@@ -182,7 +185,7 @@ def l2_norm(
 def norm_formula(
     xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType, eps: float = 0.0
 ) -> Array:
-    vectors = _real_vectors(xp, x, mask, axes, real)
+    vectors = real_vectors(xp, x, mask, axes, real)
     norm = vectors.length(xp) if vectors.scale is None else vectors.length(xp) / vectors.scale
     return xp.hypot(norm, eps * xp.ones_like(norm)) if eps else norm
 
@@ -242,17 +245,30 @@ def l2_norm_grad(
 def _l2_norm_grad(
     xp: Namespace, x: Array, dout: Array, mask: Array | None, axes: Axes, real: DType, eps: float
 ) -> Array:
-    vectors = _real_vectors(xp, x, mask, axes, real)
-    dout = astype(xp, dout, real)
+    parts, axes = _as_real(xp, x, mask, axes, real)
+    vectors, dout = scaled_vectors(xp, parts, axes), astype(xp, dout, real)
     dout = dout[..., None] if dtypes.dtype_of(x).is_complex else dout
-    result = vectors.values / vectors.divisor(xp, eps)
-    result *= zero_unless(xp, vectors.squares != 0, dout)
+    weights, divisors = zero_unless(xp, vectors.squares != 0, dout), vectors.divisor(xp, eps)
+    ratios = weights / divisors
+    factors = ratios if vectors.scale is None else ratios * vectors.scale
+    # One factor is best, as x over its length may underflow where the result doesn't.
+    is_normal = xp.minimum(xp.abs(ratios), xp.abs(factors)) >= float(np.finfo(real.name).tiny)
+    is_fit = (is_normal & xp.isfinite(factors)) | (weights == 0)
+    result = parts * factors
+    if xp is not NUMPY or not is_fit.all():
+        result = xp.where(is_fit, result, vectors.values / divisors * weights)
     return joined_parts(xp, result, like=x)
 
 
-def _real_vectors(xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType) -> Scaled:
+def real_vectors(xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType) -> Scaled:
+    return scaled_vectors(xp, *_as_real(xp, x, mask, axes, real))
+
+
+def _as_real(
+    xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType
+) -> tuple[Array, Axes]:
     working = dtypes.with_imaginary_part(real) if dtypes.dtype_of(x).is_complex else real
-    return scaled_vectors(xp, *real_parts(xp, zero_unless(xp, mask, astype(xp, x, working)), axes))
+    return real_parts(xp, zero_unless(xp, mask, astype(xp, x, working)), axes)
 
 
 def _norm_dtype(call: Call, x: Array, requested: Any) -> DType:

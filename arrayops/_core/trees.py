@@ -55,7 +55,9 @@ def with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     if tree is None:
         return None
-    new = [with_leaves(child, leaves) for child in children]
+    new = [
+        next(leaves) if type(one) in PLAIN_ARRAYS else with_leaves(one, leaves) for one in children
+    ]
     if isinstance(tree, dict):
         result = copy.copy(tree)
         result.update(zip(tree, new, strict=True))

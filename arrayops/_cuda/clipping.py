@@ -16,7 +16,6 @@ from arrayops._core.dtypes import (
     DType,
     accumulator,
     dtype_of,
-    native_dtype,
     real_part,
     recognise,
 )
@@ -163,49 +162,51 @@ def plan_norm(
 
 @memory.entry_point
 def clip(
-    norm: Array,
-    arrays: list[Array],
-    floating: list[DType],
-    max_norm: float,
-    *,
-    out: list[Array] | None,
+    norm: Array, arrays: list[Array], max_norm: float, *, out: list[Array] | None
 ) -> list[Array]:
     arrays, addresses = _flat(arrays)
-    if out is not None and _can_write(out, arrays, floating):
+    batches, natives = plan_clip(
+        tuple(map(_dtype, arrays)), tuple(map(_size, arrays)), dtype_of(norm)
+    )
+    if out is not None and _can_write(out, arrays, natives):
         results = out
     else:
         results = [
-            cupy.ndarray(
-                x.shape, native_dtype(cupy, dtype), order="C" if x.flags.c_contiguous else "F"
-            )
-            for x, dtype in zip(arrays, floating, strict=True)
+            cupy.ndarray(x.shape, native)
+            if x.ndim < 2 or x.flags.c_contiguous
+            else cupy.empty_like(x, native)
+            for x, native in zip(arrays, natives, strict=True)
         ]
-    both, tail = (
-        (addresses, list(map(_address, results))),
-        struct.pack("dd", max_norm, SMALLEST_FACTOR),
-    )
-    for batch in plan_clip(tuple(map(_dtype, arrays)), tuple(map(_size, arrays)), dtype_of(norm)):
-        batch(both, tail, norm)
+    both = addresses, list(map(_address, results))
+    for batch in batches:
+        batch(both, struct.pack("dd", max_norm, SMALLEST_FACTOR), norm)
     return results if out is None or results is out else list(map(deliver, results, out))
 
 
 @lru_cache(maxsize=64)
-def plan_clip(natives: tuple[Any, ...], sizes: tuple[int, ...], real: DType) -> list[Batch]:
+def plan_clip(
+    natives: tuple[Any, ...], sizes: tuple[int, ...], real: DType
+) -> tuple[list[Batch], list[Any]]:
+    """Also gives the dtype of each result."""
     elements, counts = _as_reals(natives, sizes)
     results = [element if element.is_floating else FLOAT64 for element in elements]
     names = [
         template("ClipPieces", element, result, accumulator(result), real, _MOST_CLIPPED)
         for element, result in zip(elements, results, strict=True)
     ]
-    return _plan(names, counts, _MOST_CLIPPED, 3 + 3 * _MOST_CLIPPED)
+    floating = [
+        one if element.is_floating else np.dtype(float)
+        for one, element in zip(natives, elements, strict=True)
+    ]
+    return _plan(names, counts, _MOST_CLIPPED, 3 + 3 * _MOST_CLIPPED), floating
 
 
-def _can_write(outs: list[Array], arrays: list[Array], floating: list[DType]) -> bool:
+def _can_write(outs: list[Array], arrays: list[Array], floating: list[Any]) -> bool:
     """Whether each `out` lies as its array does, and on nothing but perhaps that very array."""
     spans = []
     for out, x, dtype in zip(outs, arrays, floating, strict=True):
         is_alike = out.flags.c_contiguous if x.flags.c_contiguous else out.flags.f_contiguous
-        if dtype_of(out) is not dtype or not is_alike or out.data.ptr % dtype.itemsize:
+        if out.dtype != dtype or not is_alike or out.data.ptr % dtype.itemsize:
             return False
         is_in_place = out.data.ptr == x.data.ptr and out.dtype == x.dtype
         spans += [(one.data.ptr, one.nbytes) for one in ((out,) if is_in_place else (out, x))]

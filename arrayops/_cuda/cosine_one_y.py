@@ -26,7 +26,7 @@ _FEW_ROUNDS = 4
 # Few of these blocks fit on a card at once. With many, the last, part-filled wave costs little.
 _ENOUGH_BLOCKS = 4096
 # Blocks to a multiprocessor, by the most bytes that a thread holds of each vector.
-_RESIDENT_BLOCKS = {SECTOR_BYTES: 5, HELD_BYTES[0]: 2, HELD_BYTES[1]: 1}
+_RESIDENT_BLOCKS = {SECTOR_BYTES: 4, HELD_BYTES[0]: 2, HELD_BYTES[1]: 1}
 
 
 class Rows(NamedTuple):

@@ -29,8 +29,9 @@ struct Partials : Op {
 
 // How an input lies along the reduced axis.
 enum class Along {
-  ALIGNED,
-  SHIFTED,  // its packs may be misaligned where those of input 0 are aligned
+  STRIDED,
+  DENSE,
+  SHIFTED,  // dense, but its packs may be misaligned where those of input 0 are aligned
   CONSTANT
 };
 
@@ -90,6 +91,19 @@ struct Reduce {
 
   static DEVICE int row_gap() { return LANES ? BLOCK_THREADS / max(LANES, 1) : blockDim.y; }
 
+  // Strides that the compiler knows cost no arithmetic, which counts where rows are short.
+  template <class In>
+  static DEVICE int64 element_stride(const Layout& layout) {
+    const int64 known = In::along == Along::CONSTANT ? 0 : sizeof(typename In::Element);
+    return In::along == Along::STRIDED ? layout.element_stride[In::index] : known;
+  }
+
+  template <class In>
+  static DEVICE int64 load_stride(const Layout& layout) {
+    const bool is_known = In::along == Along::CONSTANT || (LANES && In::along != Along::STRIDED);
+    return is_known ? LANES * STEP * element_stride<In>(layout) : layout.load_stride[In::index];
+  }
+
   // What one thread has to do.
   struct Work {
     int lane, lanes;
@@ -121,7 +135,7 @@ struct Reduce {
                                          is_present(work, steps_left, CONSTANT ? 0 : step, row));
         return !CONSTANT || is_present(work, steps_left, step, row) ? loaded : Loaded<In>{};
       });
-      if (!CONSTANT) next += layout.load_stride[In::index];
+      next += load_stride<In>(layout);
       return rows;
     });
   }
@@ -155,13 +169,13 @@ struct Reduce {
                                Pointers... inputs) {
     for_each_edge(layout, work, [&](int64 edge) {
       total = total + Op::template fold<CAREFUL>(load<Pack<typename Inputs::Element, 1>>(
-                          inputs + edge * layout.element_stride[Inputs::index])...);
+                          inputs + edge * element_stride<Inputs>(layout))...);
     });
   }
 
   template <class... Pointers>
   static DEVICE void go_to_first_step(const Layout& layout, const Work& work, Pointers&... inputs) {
-    ((inputs += (work.start + work.lane * STEP) * layout.element_stride[Inputs::index]), ...);
+    ((inputs += (work.start + work.lane * STEP) * element_stride<Inputs>(layout)), ...);
   }
 
   // Totals are whole in lane 0.
@@ -194,7 +208,7 @@ struct Reduce {
   template <class In>
   static DEVICE auto load_step(const Layout& layout, char*& next) {
     const auto loaded = In::template read<(BY_ROW ? In::width : 1)>(next);
-    next += layout.load_stride[In::index];
+    next += load_stride<In>(layout);
     return generate<STEP>([&](int k) { return loaded.at[k % In::width]; });
   }
 
@@ -266,9 +280,10 @@ struct Reduce {
   }
 
   // This also moves the pointers to the thread's slot.
-  template <class... Pointers>
+  template <bool IS_ONE_PART = ONE_BATCH, class... Pointers>
   static DEVICE Work find_work(const Layout& layout, char*& out, Pointers&... inputs) {
-    const uint32 tiles = layout.tiles, part = blockIdx.x < tiles ? 0 : blockIdx.x / tiles;
+    const uint32 tiles = layout.tiles;
+    const uint32 part = IS_ONE_PART || blockIdx.x < tiles ? 0 : blockIdx.x / tiles;
     const int64 tile = blockIdx.x - part * tiles;
     const int64 slot =
         BY_ROW ? tile * (row_gap() * RESULTS) + threadIdx.y : tile * blockDim.x + threadIdx.x;
@@ -282,7 +297,7 @@ struct Reduce {
     }
 
     Work work{};
-    work.lane = BY_ROW ? threadIdx.x : threadIdx.y;
+    work.lane = !BY_ROW ? threadIdx.y : LANES == 1 ? 0 : threadIdx.x;
     work.lanes = BY_ROW ? x_lanes<LANES>() : blockDim.y;
     work.slots_left = min(layout.slots - slot, int64(BLOCK_THREADS * RESULTS));
     if constexpr (DIRECTION == RAGGED_ROWS) {
@@ -294,7 +309,7 @@ struct Reduce {
     const int64 before = part * layout.steps_per_part;
     work.start = work.head + before * STEP;
     if (work.slots_left > 0) {
-      work.steps = min(layout.steps_per_part, steps - before);
+      work.steps = IS_ONE_PART ? steps : min(layout.steps_per_part, steps - before);
       work.edges = part == 0 ? layout.length - steps * STEP : 0;
     }
     out += part * layout.part_stride;

@@ -152,7 +152,9 @@ def one_step(
         slot_axes = kept
     types = []
     for k, (element, *_) in enumerate(inputs):
-        lie = "SHIFTED" if k in tiling.shifted else "ALIGNED" if along.strides[k] else "CONSTANT"
+        is_dense = direction != "COLUMNS" and along.strides[k] == element.itemsize
+        lie = "DENSE" if is_dense else "STRIDED" if along.strides[k] else "CONSTANT"
+        lie = "SHIFTED" if k in tiling.shifted else lie
         own_width, is_shared = width if loaded.strides[k] else 1, not kept[0].strides[k]
         types.append(template("Input", k, element, own_width, is_shared, f"Along::{lie}"))
     sizes = [axis.size for axis in slot_axes]

@@ -89,6 +89,11 @@ DEVICE auto limit(int power) {
 }
 
 template <class Real>
+DEVICE bool is_normal(Real a) {
+  return (fabs(plain(a)) >= plain(power_of_two<Real>(1 - BIAS<Real>))) & isfinite(plain(a));
+}
+
+template <class Real>
 struct QuickSquares {
   Real total;
 

@@ -9,9 +9,12 @@ enum Target {
 };
 
 // If the ids are IN_BAGS, a term is the row of its bag, times what the bag's mode calls for.
-template <Target TARGET, class Key, class Value, class Working, class Result, int WIDTH,
+// A thread takes PACKS packs of PACK elements, which lie `packs` apart so that its loads join those
+// of its neighbours.
+template <Target TARGET, class Key, class Value, class Working, class Result, int PACK, int PACKS,
           bool IN_BAGS, Mode MODE, class Weight>
 struct Scatter {
+  static constexpr int WIDTH = PACK * PACKS;
   using State = Pack<Working, WIDTH>;
   using Scalar = Factor<Working, Weight>;
   using Winners = Pack<int64, WIDTH>;
@@ -43,18 +46,29 @@ struct Scatter {
     return sorted_position(order, position, present);
   }
 
+  // The thread's elements of a row whose packs are `stride` bytes apart.
+  template <class T, bool ONCE = false>
+  DEVICE Pack<T, WIDTH> load_own(const char* row, int64 stride, bool present = true) const {
+    return bit_cast<Pack<T, WIDTH>>(generate<PACKS>([&](int k) {
+      const char* address = row + (pack + k * layout.packs) * stride;
+      return ONCE ? load_once<Pack<T, PACK>>(address, present)
+                  : load<Pack<T, PACK>>(address, present);
+    }));
+  }
+
   DEVICE Loaded read(int64 position, bool present) const {
-    const char* column = values + pack * layout.pack_stride;
     if constexpr (!IN_BAGS) {
-      return {load_once<Pack<Value, WIDTH>>(column + position * layout.row_stride, present)};
+      return {load_own<Value, true>(values + position * layout.row_stride, layout.pack_stride,
+                                    present)};
     } else {
       const int64 bag = bag_of ? load<int64>(bag_of + position * sizeof(int64), present)
                                : position / layout.bag_length;
-      return {load<Pack<Value, WIDTH>>(column + bag * layout.row_stride, present), position,
+      const char* winners = of_bags + bag * layout.packs * sizeof(Winners);
+      return {load_own<Value>(values + bag * layout.row_stride, layout.pack_stride, present),
+              position,
               load<Weight>(weights + position * sizeof(Weight), present && !same<Weight, None>),
               load<Scalar>(of_bags + bag * sizeof(Scalar), present && MODE == MEAN),
-              load<Winners>(of_bags + (bag * layout.packs + pack) * sizeof(Winners),
-                            present && MODE == MAX)};
+              load_own<int64>(winners, PACK * sizeof(int64), present && MODE == MAX)};
     }
   }
 
@@ -90,16 +104,17 @@ struct Scatter {
   DEVICE void write(char* out, int64 segment, Span span, State total) const {
     const int64 id = TARGET == DENSE ? segment : sorted_key<Key>(keys, order, span.begin);
     if (TARGET == SPARSE && pack == 0) store(out_ids + segment * sizeof(int64), id);
-    out += (TARGET == ADD ? id : segment) * layout.out_row_stride + pack * layout.out_pack_stride;
+    out += (TARGET == ADD ? id : segment) * layout.out_row_stride;
     if constexpr (TARGET == ADD)
-      total = convert_each<Working>(load<Pack<Result, WIDTH>>(out)) + total;
+      total = convert_each<Working>(load_own<Result>(out, layout.out_pack_stride)) + total;
     if constexpr (IN_BAGS) {
       if (is_spoiled()) total = generate<WIDTH>([](int) { return not_a_number<Working>(); });
     }
-    if (TARGET == DENSE) {
-      store_once(out, convert_each<Result>(total));
-    } else {
-      store(out, convert_each<Result>(total));
+    const auto results = bit_cast<Pack<Pack<Result, PACK>, PACKS>>(convert_each<Result>(total));
+#pragma unroll
+    for (int k = 0; k < PACKS; ++k) {
+      char* address = out + (pack + k * layout.packs) * layout.out_pack_stride;
+      TARGET == DENSE ? store_once(address, results.at[k]) : store(address, results.at[k]);
     }
   }
 };

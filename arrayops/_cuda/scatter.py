@@ -26,6 +26,8 @@ class InBags(NamedTuple):
 
 # The last pointers of a Scatter in scatter.cu, for ids that are not in bags.
 _NO_BAGS = (None,) * 4
+_MOST_PACKS, _STATE_BYTES, _FEWEST_LANES = 4, 64, 8
+_UNROLL = {1: 4, 2: 2, 4: 2}  # by the packs that a thread takes
 
 
 class Plan(NamedTuple):
@@ -193,15 +195,32 @@ def plan(
     value, _, (row_stride, step), _ = values
     along, down = Axis(length, (step, out_step)), Axis(positions, (row_stride, out_stride))
     width = pack_width(along, [down], (values, out)) if step else 1
-    packs, key = length // width, keys.key_dtype(rows)
+    # With a few terms to a segment, finding them costs more than adding them, so share that cost.
+    each = math.gcd(
+        length // width, _MOST_PACKS, max(_STATE_BYTES // (width * working.itemsize), 1)
+    )
+    while each > 1 and length // width // each < _FEWEST_LANES:
+        each //= 2
+    packs, key = length // width // each, keys.key_dtype(rows)
     mode, weight, bag_length = bags or InBags("SUM", None, 0)
     source = segments.Source(
         template(
-            "Scatter", target, key, value, working, result, width, bags is not None, mode, weight
+            "Scatter",
+            target,
+            key,
+            value,
+            working,
+            result,
+            width,
+            each,
+            bags is not None,
+            mode,
+            weight,
         ),
-        width * working.itemsize,
+        each * width * working.itemsize,
         9,
         (rows, max(bag_length, 1), packs, row_stride, step * width, out_stride, out_step * width),
+        _UNROLL[each],
     )
     arena, is_dense = memory.Arena(), target == "DENSE"
     key_steps, ahead, places = keys.steps(id_dtype, positions, rows, padding, is_dense, arena)

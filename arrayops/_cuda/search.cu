@@ -9,6 +9,7 @@
 #include "units.cu"
 
 enum Stage {
+  WEIGH_ROWS,  // a thread to each row, for all the queries
   EXCLUDE,     // a thread to each excluded row
   FIND_PEAKS,  // a thread to each group
   SET_FLOOR,   // a block to each query
@@ -36,12 +37,14 @@ struct Search {
     int64 queries, k, width;
     int64 start, rows;      // of the chunk
     int64 groups, tiles;    // a tile is the threads of one block; each query has its own
+    int64 has_factors;      // or else the scores are cosines as they stand
+    int64 summit_count;     // see set_floor
     int64 exclusions;       // for each query
     int64 differing_bytes;  // of a Ranked, as in selection.cuh
     float64 margin;
     int64 query_strides[2], table_strides[2], exclude_strides[2], norm_stride, mask_stride;
     // Where these start in the workspace.
-    int64 divisors, scores, peaks, progress, candidates, best;
+    int64 divisors, factors, scores, peaks, summits, progress, candidates, best;
   };
 
   const Layout& layout;
@@ -54,6 +57,8 @@ struct Search {
   DEVICE T* of_query(int64 start, int64 each) const {
     return reinterpret_cast<T*>(workspace + start) + query * each;
   }
+  DEVICE Score* factors() const { return of_query<Score>(layout.factors, 0); }
+  DEVICE float* summits() const { return of_query<float>(layout.summits, layout.summit_count); }
   DEVICE Score* scores() const { return of_query<Score>(layout.scores, layout.rows); }
   DEVICE Peak* peaks() const { return of_query<Peak>(layout.peaks, layout.groups); }
   DEVICE Progress& progress() const { return *of_query<Progress>(layout.progress, 1); }
@@ -63,28 +68,43 @@ struct Search {
   DEVICE Ranked* best() const { return of_query<Ranked>(layout.best, layout.k); }
 
   static DEVICE float infinity() { return __int_as_float(0x7f800000); }
-  // A NaN that no product of finite numbers gives, even by overflowing.
-  static DEVICE Score excluded() { return bit_cast<Score>(~Key<Score>(0)); }
+  // As a score it marks an excluded row, and as a factor an unsafe one. No arithmetic gives this
+  // NaN.
+  static constexpr auto MARK = ~Key<Score>(0);
 
-  // -inf for a row that can't be returned, and +inf for an unsafe one.
-  DEVICE float rough_score(int64 row) const {
-    const bool present = row < layout.rows;
-    const Score score = load<Score>(reinterpret_cast<char*>(scores() + row), present);
+  // What turns a row's scores into cosines, or NaN if nothing does.
+  DEVICE void weigh_row(int64 row) const {
+    if (row >= layout.rows) return;
     const Score norm =
-        convert<Score>(load<Saved>(norms + row * layout.norm_stride, present && norms));
-    const bool is_masked = !load<bool>(mask + row * layout.mask_stride, present && mask) && mask;
-    const bool is_unsafe =
-        (plain(norm) > limit<Score>(60)) | ((plain(norm) < limit<Score>(-60)) & !is_zero(norm));
-    const bool is_barred =
-        !present | is_masked | (bit_cast<Key<Score>>(score) == bit_cast<Key<Score>>(excluded()));
-    const float cosine = plain(score) / (is_zero(norm) ? 1 : plain(norm));
+        norms ? convert<Score>(load<Saved>(norms + row * layout.norm_stride)) : Score{1};
+    Score factor = is_zero(norm) ? Score{1} : Score{1} / norm;
+    if (plain(norm) > limit<Score>(60) || (plain(norm) < limit<Score>(-60) && !is_zero(norm))) {
+      factor = bit_cast<Score>(MARK);
+    }
+    if (mask && !load<bool>(mask + row * layout.mask_stride)) factor = not_a_number<Score>();
+    factors()[row] = factor;
+  }
+
+  struct Rough {
+    float cosine;  // NaN if the row is barred or unsafe
+    bool is_unsafe;
+  };
+
+  // Of the rows `first`, `first + step`, and so on.
+  template <int N>
+  DEVICE Pack<Rough, N> rough_scores(uint32 first, uint32 step) const {
     // A zero query ties with every row, and needs only the first of them.
-    const bool is_zero_query = is_zero(of_query<Divisor<Real>>(layout.divisors, 1)->scale);
-    return is_barred       ? -infinity()
-           : is_unsafe     ? infinity()
-           : isnan(cosine) ? -infinity()
-           : is_zero_query ? -float(row)
-                           : cosine;
+    const float slope = is_zero(of_query<Divisor<Real>>(layout.divisors, 1)->scale) ? -1 : 0;
+    const Score *own = scores(), *shared = factors();
+    const uint32 rows = layout.rows;
+    return generate<N>([&](int k) {
+      const uint32 row = first + k * step;
+      const Score score = row < rows ? own[row] : bit_cast<Score>(MARK);
+      const Score factor = row < rows && layout.has_factors ? shared[row] : Score{1};
+      return Rough{
+          fmaf(slope, row, plain(score * factor)),
+          bool((bit_cast<Key<Score>>(factor) == MARK) & (bit_cast<Key<Score>>(score) != MARK))};
+    });
   }
 
   template <class T>
@@ -116,35 +136,42 @@ struct Search {
     const uint64 row =
         load<int64>(rows + query * layout.exclude_strides[0] + index * layout.exclude_strides[1]) -
         layout.start;
-    if (row < uint64(layout.rows)) scores()[row] = excluded();
+    if (row < uint64(layout.rows)) scores()[row] = bit_cast<Score>(MARK);
   }
 
   DEVICE void find_peak(int64 group) const {
     if (group >= layout.groups) return;
     Peak peak = {-infinity(), false};
-    for (int64 first = group; first < layout.rows; first += 8 * layout.groups) {
-      const auto some = generate<8>([&](int k) { return rough_score(first + k * layout.groups); });
+    for (uint32 first = group; first < layout.rows; first += 16 * layout.groups) {
+      const auto some = rough_scores<16>(first, layout.groups);
 #pragma unroll
-      for (const float score : some.at) {
-        peak = score == infinity() ? Peak{peak.score, true}
-                                   : Peak{fmaxf(peak.score, score), peak.has_unsafe};
-      }
+      for (const Rough one : some.at)
+        peak = {fmaxf(peak.score, one.cosine), peak.has_unsafe | one.is_unsafe};
     }
     peaks()[group] = peak;
   }
 
+  // Groups are joined first, as the k-th largest of fewer peaks, the summits, is quicker to find.
   DEVICE void set_floor() const {
     const Progress before = layout.start ? progress() : Progress{};
     for (uint32 index = threadIdx.x; index < before.kept; index += BLOCK_THREADS) {
       candidates()[index] = best()[index];
     }
+    for (uint32 summit = threadIdx.x; summit < layout.summit_count; summit += BLOCK_THREADS) {
+      float highest = -infinity();
+#pragma unroll 16
+      for (uint32 group = summit; group < layout.groups; group += layout.summit_count) {
+        highest = fmaxf(highest, peaks()[group].score);
+      }
+      summits()[summit] = highest;
+    }
     __syncthreads();
     float floor = -3e38f;
     if (before.kept == layout.k)
       floor = plain(value_of<float32>(before.least_kept)) - float(layout.margin);
-    if (layout.groups >= layout.k) {
-      const Cut cut = kth_largest<false>(layout.groups, layout.k, 0xf00, [&](int64 group) {
-        return Ranked{key_of(float32{peaks()[group].score}), 0};
+    if (layout.summit_count >= layout.k) {
+      const Cut cut = kth_largest<false>(layout.summit_count, layout.k, 0xf00, [&](int64 summit) {
+        return Ranked{key_of(float32{summits()[summit]}), 0};
       });
       floor = fmaxf(floor, plain(value_of<float32>(cut.bits.key)) - 2 * float(layout.margin));
     }
@@ -157,8 +184,9 @@ struct Search {
     const float floor = progress().floor;
     if (peak.score < floor && !peak.has_unsafe) return;
     const int lane = threadIdx.x % 32;
-    for (int64 first = group; first < layout.rows; first += 32 * layout.groups) {
-      uint32 wanted = __ballot_sync(~0u, rough_score(first + lane * layout.groups) >= floor);
+    for (uint32 first = group; first < layout.rows; first += 32 * layout.groups) {
+      const Rough own = rough_scores<1>(first + lane * uint32(layout.groups), 0).at[0];
+      uint32 wanted = __ballot_sync(~0u, own.cosine >= floor || own.is_unsafe);
       for (; wanted; wanted &= wanted - 1) {
         const int64 row = first + (__ffs(wanted) - 1) * layout.groups;
         const Real cosine = exact_cosine(row);
@@ -211,6 +239,7 @@ struct Search {
     const int64 thread =
         int64(blockIdx.x - query * uint32(layout.tiles)) * BLOCK_THREADS + threadIdx.x;
     const Search search = {layout, query, workspace, queries, table, norms, mask};
+    if constexpr (STAGE == WEIGH_ROWS) search.weigh_row(thread);
     if constexpr (STAGE == EXCLUDE) search.exclude(thread, listed);
     if constexpr (STAGE == FIND_PEAKS) search.find_peak(thread);
     if constexpr (STAGE == SET_FLOOR) search.set_floor();

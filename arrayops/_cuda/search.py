@@ -23,7 +23,7 @@ _SCORES_BYTES = 1 << 28
 _MOST_ROWS = 1 << 24  # in a chunk, so that a float32 can count them
 _MOST_CONVERTED = 1 << 25  # elements of a table that cuBLAS can't read where it is
 _MOST_QUERIES, _MOST_FOR_QUERIES = 1024, 1 << 22  # at once, and their elements or results
-_ENOUGH_THREADS, _USUAL_GROUPS, _GROUPS_TO_A_RESULT = 1 << 17, 8192, 8
+_ENOUGH_THREADS, _USUAL_GROUPS, _GROUPS_TO_A_RESULT = 1 << 18, 16384, 8
 _MOST_COUNTED = 2048  # results that are put in order by counting; more are sorted
 _RANKED_BYTES, _PEAK_BYTES, _PROGRESS_BYTES = 16, 8, 16
 _BFLOAT16 = DTYPES["bfloat16"]
@@ -176,12 +176,14 @@ def plan(
     groups = min(max(min(_ENOUGH_THREADS // count, _USUAL_GROUPS), _GROUPS_TO_A_RESULT * k), most)
     arena = Arena()
     unit_rows = UnitRows.of(queries, real, stored, arena)
-    norms_at = arena.take(most * rough.itemsize)
+    summits = min(max(_GROUPS_TO_A_RESULT * k, BLOCK_THREADS), groups)
+    norms_at, factors_at = arena.take(most * rough.itemsize), arena.take(most * rough.itemsize)
     places = [
         arena.take(count * each)
         for each in (
             most * rough.itemsize,
             groups * _PEAK_BYTES,
+            summits * FLOAT32.itemsize,
             _PROGRESS_BYTES,
             (most + k) * _RANKED_BYTES,
             k * _RANKED_BYTES,
@@ -199,21 +201,37 @@ def plan(
 
     index_bytes = divide_up((start + rows).bit_length(), 8)
     differing_bytes = ((1 << real.itemsize) - 1) << 8 | (1 << index_bytes) - 1
+    has_factors = uses_blas or mask is not None
     exclusions = barred[1][1] if barred else 0
 
     def step(stage: str, threads: int) -> Step:
         tiles = divide_up(threads, BLOCK_THREADS)
         layout = (
-            *(count, k, width, start, rows, groups, tiles, exclusions, differing_bytes),
+            *(
+                count,
+                k,
+                width,
+                start,
+                rows,
+                groups,
+                tiles,
+                has_factors,
+                summits,
+                exclusions,
+                differing_bytes,
+            ),
             bits_of(margin(stored, rough, width, uses_blas=uses_blas)),
             *(*queries[2], *chunk[2], *(barred[2] if barred else (0, 0))),
             *(*norms[2], *(mask[2] if mask else (0,))),
-            *(unit_rows.divisors_at, *places),
+            *(unit_rows.divisors_at, factors_at, *places),
         )
         name = template("Search", stage, queries[0], chunk[0], norms[0], rough, real)
-        return Step(name, 8, count * tiles, (BLOCK_THREADS, 1), layout)
+        return Step(
+            name, 8, tiles * (1 if stage == "WEIGH_ROWS" else count), (BLOCK_THREADS, 1), layout
+        )
 
     threads = {
+        "WEIGH_ROWS": rows * has_factors,
         "EXCLUDE": exclusions,
         "FIND_PEAKS": groups,
         "SET_FLOOR": 1,

@@ -6,7 +6,6 @@ from arrayops._cuda.launch import Launch, Step, divide_up, row_block, template
 from arrayops._cuda.memory import Arena
 
 _GROUP = 32  # as in segments.cuh
-_UNROLL = 4
 
 
 class Source(NamedTuple):
@@ -16,6 +15,7 @@ class Source(NamedTuple):
     state_bytes: int
     pointers: int
     layout: tuple[int, ...]
+    unroll: int = 4  # terms that a thread has in flight
 
 
 class Levels(NamedTuple):
@@ -35,7 +35,7 @@ def steps(
     source: Source, positions: int, longest: int, segments: int, packs: int, arena: Arena
 ) -> tuple[list[Step], list[int]]:
     """The steps, and the `starts` of the levels. No segment is longer than `longest`."""
-    name = template("SumSegments", source.name, source.state_bytes, _UNROLL)
+    name = template("SumSegments", source.name, source.state_bytes, source.unroll)
     block, tiles = row_block(packs)
 
     def step(level: int, rows: int) -> Step:

@@ -14,19 +14,15 @@ _LOADS = {1: (16, 20), 2: (16, 20), 4: (16, 20), 8: (8, 10), 16: (4, 6)}
 _STATE_BYTES_PER_THREAD = 64
 _MOST_ROWS_PER_THREAD = 8
 _SHARING_ROWS = 2  # that take one load of a shared input
-_RESIDENT_BLOCKS = {False: 4, True: 2}  # by whether a row has several lanes
+_RESIDENT_BLOCKS = {False: 4, True: 2}  # by whether a thread has much of a row
 # Rows this long lose little by taking their misaligned ends an element at a time.
 _RAGGED_FROM_BYTES = 512
-_SHIFTED_UP_TO_BYTES = 1
-_SHIFTED_RESIDENT = 0
-_HELD_RESIDENT = 2
-_HELD_ROWS = 8
-_HELD_STATE = 64
 _COLUMN_TILE = 32  # slots to a block
 SECTOR_BYTES = 32
 # Of each vector that a thread holds, the bytes in working precision: usually, and at most. The
 # most leaves room for few blocks, which still beats reading a vector twice.
 HELD_BYTES = 96, 160
+_MOST_HELD_ROWS = 4  # to a thread, over all the operands that it holds
 
 # A thread adds at most this many batches in a row, which bounds the rounding error of a pass.
 _MOST_BATCHES = 16
@@ -104,8 +100,8 @@ def tile_rows(
     direction, width = "ROWS", pack_width(along, kept, inputs) if is_first else 1
     shifted = _shifted_inputs(along, kept, inputs, widest) if is_first else None
     is_narrow = width * widest < 8 and along.size * widest >= _RAGGED_FROM_BYTES
-    if shifted:  # which costs more than loading wider elements one at a time
-        is_narrow = is_narrow and width * widest <= _SHIFTED_UP_TO_BYTES
+    if shifted:  # which beats only single bytes
+        is_narrow = is_narrow and width * widest == 1
     if shifted is not None and (may_shift or not shifted) and (slots == 1 or is_narrow):
         direction, width = "RAGGED_ROWS", WORD_BYTES // widest
     else:
@@ -114,8 +110,6 @@ def tile_rows(
     usual, most = _loads(width * widest)
     lanes, unroll = share_out(along.size // width, most)
     results, resident_blocks = 1, 0
-    if shifted:
-        resident_blocks = _SHIFTED_RESIDENT
     is_batch = slots == 1 or not is_first  # then the length must not pick the kernel
     if is_batch:
         lanes, unroll = share_out(along.size // width, usual)[0], usual
@@ -163,22 +157,13 @@ def tile_held(
             if BLOCK_THREADS // lanes >= min(SECTOR_BYTES // stored_bytes, slots // width):
                 return _columns(slots // width, width, lanes, unroll)
             continue
-        rows = min(_loads(stored_bytes)[0] // held, most) // unroll
-        is_simple = streamed.direction == "ROWS" and len(kept) == 1
-        results = min(max(rows, 1), _HELD_ROWS) if is_simple else 1
+        rows = min(min(_loads(stored_bytes)[0] // held, most) // unroll, _MOST_HELD_ROWS // held)
+        results = max(rows, 1) if streamed.direction == "ROWS" and len(kept) == 1 else 1
+        resident_blocks = _RESIDENT_BLOCKS[results == 1] if held_bytes == HELD_BYTES[0] else 0
         block = (lanes, BLOCK_THREADS // lanes)
         tiles = divide_up(slots, block[1] * results)
-        return Tiling(
-            streamed.direction,
-            width,
-            unroll,
-            results,
-            block,
-            tiles,
-            False,
-            lanes,
-            _HELD_RESIDENT * (held_bytes == HELD_BYTES[0]),
-        )
+        loads = streamed.direction, width, unroll, results
+        return Tiling(*loads, block, tiles, False, lanes, resident_blocks)
     return None
 
 

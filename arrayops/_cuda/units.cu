@@ -48,7 +48,11 @@ struct NormGrad : Normalize<Real> {
 
   template <int, class X, class Dout, class Out>
   static DEVICE auto apply(const Divisor<Real>& divisor, X x, Dout dout, Out) {
-    return divisor.divide(x) * (is_zero(divisor.scale) ? Real{} : convert<Real>(dout));
+    const Real weight = is_zero(divisor.scale) ? Real{} : convert<Real>(dout);
+    const Real ratio = weight * divisor.inverse, factor = ratio * divisor.scale;
+    // One factor is best, as x over its length may underflow where the result doesn't.
+    if (!(is_normal(ratio) & is_normal(factor))) return divisor.divide(x) * weight;
+    return convert<decltype(divisor.divide(x))>(x) * factor;
   }
 };
 

@@ -47,7 +47,8 @@ struct MapVectors<
         });
       };
       if constexpr (SHORT) {
-        store_short_row<LANES>(address - work.lane * sizeof(pack(0)), layout.length / WIDTH,
+        store_short_row<LANES>(address - work.lane * sizeof(pack(0)),
+                               ONE_BATCH ? LANES * UNROLL : layout.length / WIDTH,
                                work.slots_left - row * Pass::row_gap(), generate<UNROLL>(pack));
       } else {
         store(address, pack(step));
@@ -69,7 +70,7 @@ struct MapVectors<
                                const Addresses& rows) {
     Pass::for_each_edge(layout, work, [&](int64 edge) {
       const Addresses at = {
-          {rows.at[Operands::index] + edge * layout.element_stride[Operands::index]...}};
+          {rows.at[Operands::index] + edge * Pass::template element_stride<Operands>(layout)...}};
       map_edge(factors, at, load<typename Operands::Element>(at.at[Operands::index])...);
     });
   }
@@ -106,7 +107,7 @@ struct MapVectors<
         // The outputs go together, so that they share their arithmetic.
         (write<Operands>(layout, work, factors, next.at[Operands::index], step, row, batches...),
          ...);
-        ((next.at[Operands::index] += layout.load_stride[Operands::index]), ...);
+        ((next.at[Operands::index] += Pass::template load_stride<Operands>(layout)), ...);
       }
       ((at.at[Operands::index] += layout.result_stride[Operands::index]), ...);
     }
@@ -115,7 +116,7 @@ struct MapVectors<
   template <class... Pointers>
   static DEVICE void run(const Layout& layout, char* stored, Pointers... operands) {
     const bool has_storage = stored != nullptr;
-    const Work work = Pass::find_work(layout, stored, operands...);
+    const Work work = Pass::template find_work<!GIVEN>(layout, stored, operands...);
     const int64 stored_stride = layout.result_stride[Pass::OUT];
     Factors factors;
     if constexpr (GIVEN) {
