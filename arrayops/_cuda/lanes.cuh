@@ -78,10 +78,13 @@ DEVICE void store_short_row(char* row, int length, int64 rows_left, const Pack<T
   }
   __syncwarp();
   const int count = min(rows_left + rows_before, int64(32 / LANES)) * length;
-  Words<T>* out = reinterpret_cast<Words<T>*>(row) - rows_before * length;
+  Words<T>* out = reinterpret_cast<Words<T>*>(row) + (in_warp - rows_before * length);
+  asm volatile("" : "+l"(out));  // or else the compiler works it out again for each store
+  __builtin_assume(__isGlobal(out));
 #pragma unroll
-  for (int k = in_warp; k < in_warp + 32 * N; k += 32) {
-    if (k < count) out[k] = of_warp[k];
+  for (int k = 0; k < 32 * N; k += 32) {
+    const Words<T> item = of_warp[in_warp + k];
+    if (in_warp + k < count) out[k] = item;
   }
   __syncwarp();
 }

@@ -127,14 +127,17 @@ struct Reduce {
   template <class In>
   static DEVICE Batch<In> load_batch(const Layout& layout, const Work& work, char*& next,
                                      int steps_left) {
-    constexpr bool CONSTANT = In::along == Along::CONSTANT;  // then the steps share one load
-    return generate<UNROLL>([&](int step) {
-      const auto rows = generate<ROWS_OF<In>>([&](int row) {
-        const auto loaded =
-            In::template read<In::width>(next + row * layout.result_stride[In::index],
-                                         is_present(work, steps_left, CONSTANT ? 0 : step, row));
-        return !CONSTANT || is_present(work, steps_left, step, row) ? loaded : Loaded<In>{};
+    const auto load_rows = [&](int step) {
+      return generate<ROWS_OF<In>>([&](int row) {
+        return In::template read<In::width>(next + row * layout.result_stride[In::index],
+                                            is_present(work, steps_left, step, row));
       });
+    };
+    const auto first = load_rows(0);
+    return generate<UNROLL>([&](int step) {
+      auto rows = first;
+      if (step > 0 && In::along != Along::CONSTANT) rows = load_rows(step);
+      if (In::along == Along::CONSTANT && !is_present(work, steps_left, step, 0)) rows = {};
       next += load_stride<In>(layout);
       return rows;
     });
@@ -149,6 +152,7 @@ struct Reduce {
   }
 
   static DEVICE auto fold_batch(const Batch<Inputs>&... batches) {
+    finish_issuing_loads();
     return generate<RESULTS>(
         [&](int k) { return Op::template fold<false>(elements<Inputs>(batches, k)...); });
   }
@@ -199,7 +203,8 @@ struct Reduce {
 #pragma unroll 1
       for (int steps_left = work.steps - work.lane; steps_left > 0;
            steps_left -= work.lanes * UNROLL) {
-        totals = totals + fold_batch(load_batch<Inputs>(layout, work, inputs, steps_left)...);
+        totals =
+            totals + fold_batch(load_batch<Inputs>(layout, work, inputs, steps_left)...);
       }
     }
     return across_lanes(totals);

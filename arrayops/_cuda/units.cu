@@ -8,11 +8,13 @@ template <class Real>
 struct Divisor {
   Real scale, length, inverse;
 
-  static DEVICE Divisor of(Squares<Real> squares, float64 eps) {
-    if (is_zero(squares.total)) return {};
-    squares = squares.with_eps(eps);
+  static DEVICE Divisor of(const Squares<Real>& squares) {
+    // One step of Newton's method gives the root, with none of the branches of sqrt.
     const auto rough = Length<Real>::of(squares);
-    return {rough.scale, Real{sqrt(plain(squares.total))}, rough.inverse};
+    const Real root = squares.total * rough.inverse;
+    const Real error = multiply_add(Real{} - root, root, squares.total);
+    const Real scale = is_zero(squares.total) ? Real{} : rough.scale;
+    return {scale, multiply_add(error, rough.inverse * Real{0.5}, root), rough.inverse};
   }
 
   // One correction makes it as good as a true division, and NaN if the length is infinite.
@@ -32,9 +34,7 @@ struct Normalize : SumOfSquares<Real> {
   using Result = Divisor<Real>;
   static constexpr int INPUTS = 1;
 
-  static DEVICE Result finish(Squares<Real> squares, float64 eps) {
-    return Result::of(squares, eps);
-  }
+  static DEVICE Result finish(Squares<Real> squares, float64) { return Result::of(squares); }
 
   template <int, class X, class Out>
   static DEVICE auto apply(const Result& divisor, X x, Out) {
@@ -45,6 +45,10 @@ struct Normalize : SumOfSquares<Real> {
 template <class Real>
 struct NormGrad : Normalize<Real> {
   static constexpr int INPUTS = 2;
+
+  static DEVICE Divisor<Real> finish(Squares<Real> squares, float64 eps) {
+    return Divisor<Real>::of(eps == 0 || is_zero(squares.total) ? squares : squares.with_eps(eps));
+  }
 
   template <int, class X, class Dout, class Out>
   static DEVICE auto apply(const Divisor<Real>& divisor, X x, Dout dout, Out) {
