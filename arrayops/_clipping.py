@@ -75,11 +75,11 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
     if leaves is None:
         empty = trees.with_leaves(arrays, iter(())) if out is None else out
         return empty, np.float32(0)
-    call, given, values, _, _ = leaves
+    call, given, values = leaves.call, leaves.given, leaves.values
     outs, id_copies = read_outs(leaves, targets, arrays)
     norm = _norm_of(leaves)
     if call.uses_kernels:
-        clipped = _cuda.clipping.clip(norm, values, max_norm, out=outs)
+        clipped = _cuda.clipping.clip(norm, leaves, max_norm, out=outs)
     else:
         floating = [call.floating_dtype(x) for x in values]
         # All of them come first, as one array's `out` may overlap another array.
@@ -102,9 +102,9 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
 
 
 def _norm_of(leaves: Leaves) -> Array:
-    call, _, values, unchecked_ids, real = leaves
+    call, _, values, _, unchecked_ids, real = leaves
     if call.uses_kernels:
-        return _cuda.clipping.global_norm(values[0], values, unchecked_ids, real)
+        return _cuda.clipping.global_norm(values[0], leaves)
     return deliver(call, _global_norm(call.xp, values, unchecked_ids, real), (), real, None)
 
 
@@ -115,9 +115,8 @@ def _global_norm(
     def length_and_scale(x: Array) -> tuple[Array, Array]:
         vector = real_vectors(xp, x, None, tuple(range(x.ndim)), real)
         length = xp.reshape(vector.length(xp), ())
-        return length, xp.ones_like(length) if vector.scale is None else xp.reshape(
-            vector.scale, ()
-        )
+        scale = xp.ones_like(length) if vector.scale is None else xp.reshape(vector.scale, ())
+        return length, scale
 
     # Unscaled, an array's own norm could be subnormal and lose digits.
     lengths, scales = map(xp.stack, zip(*map(length_and_scale, arrays), strict=True))

@@ -148,6 +148,8 @@ def l2_norm(
 ) -> Array:
     """`sqrt(sum(abs(x) ** 2) + eps ** 2)`, with no overflow or underflow on the way.
 
+    It is NaN if `x` holds NaN, or else inf if `x` holds inf.
+
     Parameters
     ----------
     x : array

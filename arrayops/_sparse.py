@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayops import _cuda
 from arrayops._core import dtypes
-from arrayops._core.arguments import read_dout
+from arrayops._core.arguments import read_dout, read_number
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
@@ -21,7 +21,13 @@ from arrayops._core.typing import Array, ArrayLike, Bounds, Namespace, Shape
 
 
 def scatter_add(
-    table: ArrayLike, ids: ArrayLike, values: ArrayLike, /, *, bounds: Bounds = "raise"
+    table: ArrayLike,
+    ids: ArrayLike,
+    values: ArrayLike,
+    /,
+    *,
+    alpha: float = 1,
+    bounds: Bounds = "raise",
 ) -> Array:
     """Add each row of `values` to the row of `table` that its id names. Repeated ids add up.
 
@@ -35,7 +41,10 @@ def scatter_add(
     ids : integer array of any shape
         A list or a NumPy array will do beside any table.
     values : array or scalar that broadcasts to `ids.shape + (D,)`
-        An integer table takes only integers.
+        An integer table takes only integers, and its sums wrap as with `+=`.
+    alpha : real number
+        Multiplies `values`, with no temporary: minus the learning rate, in a training step. Not for
+        an integer table.
     bounds : "raise" or "zero"
         As in `embedding`: with "zero", rows with bad ids are left out. Under `jax.jit`, a bad id
         that can't be raised turns the table to NaN.
@@ -50,8 +59,8 @@ def scatter_add(
     >>> table = np.array([[10.0], [20.0], [30.0]])
     >>> ao.scatter_add(table, [1, 1, 1], 1) is table
     True
-    >>> ids, values = ao.embedding_grad(table, [2, 2], [[1], [4]], sparse=True)
-    >>> ao.scatter_add(table, ids, -0.1 * values)
+    >>> gradient = ao.embedding_grad(table, [2, 2], [[1], [4]], sparse=True)
+    >>> ao.scatter_add(table, *gradient, alpha=-0.1)
     array([[10. ],
            [23. ],
            [29.5]])
@@ -62,16 +71,19 @@ def scatter_add(
     shape, dtype = (*lookup.ids.shape, table.shape[1]), dtypes.dtype_of(table)
     working = dtypes.accumulator(dtype) if dtype.is_floating else call.default_dtype("integral")
     values = _read_values(call, values, shape, dtype, working)
+    alpha = read_number(call.op, "alpha", alpha)
+    if alpha != 1 and not dtype.is_floating:
+        raise TypeError(f"{call.op}: alpha is {alpha} for a table of {dtype.name}; expected 1.")
     if call.xp is NUMPY and not isinstance(given, np.ndarray):
         given = table = table.copy()
     if call.uses_kernels:
         read_out(call, given, table.shape, dtype, "table")
-        return _cuda.scatter.scatter_add(table, values, call, lookup, working, out=table)
+        return _cuda.scatter.scatter_add(table, values, call, lookup, working, alpha, out=table)
     if not compat.is_jax_namespace(call.xp):
         read_out(call, given, table.shape, dtype, "table")
     rows = find_rows(call, lookup)
     require_nan(call, rows, dtype)
-    result = _scatter_add(call.xp, table, rows, values, shape, working)
+    result = _scatter_add(call.xp, table, rows, values, shape, working, alpha)
     return given if result is table else result
 
 
@@ -82,12 +94,15 @@ def _read_values(call: Call, values: Any, shape: Shape, dtype: DType, working: D
         raise TypeError(f"{call.op}: table has dtype bool; expected numbers.")
     is_weak = is_scalar(values)
     own = dtypes.recognise(np.asarray(values).dtype if is_weak else values.dtype)
-    if own is None or own.is_floating:
+    if own is not None and own.is_floating:
         raise TypeError(
-            f"{call.op}: values has dtype {own or 'object'}; expected integers that a table of "
-            f"{dtype.name} can hold."
+            f"{call.op}: values has dtype {own.name}; expected integers, like the table's."
         )
     if is_weak:
+        if not np.iinfo(dtype.name).min <= int(values) <= np.iinfo(dtype.name).max:
+            raise OverflowError(
+                f"{call.op}: values is {values}; expected one that {dtype.name} can hold."
+            )
         return call.from_host(np.asarray(values).astype(working.name))
     require_broadcast(call.op, "values", values.shape, shape)
     return values
@@ -95,12 +110,19 @@ def _read_values(call: Call, values: Any, shape: Shape, dtype: DType, working: D
 
 @quietly
 def _scatter_add(
-    xp: Namespace, table: Array, rows: RowIndex, values: Array, shape: Shape, working: DType
+    xp: Namespace,
+    table: Array,
+    rows: RowIndex,
+    values: Array,
+    shape: Shape,
+    working: DType,
+    alpha: float,
 ) -> Array:
     values = xp.broadcast_to(astype(xp, beside_table(xp, values, table), working), shape)
     values = xp.reshape(values, (rows.index.shape[0], shape[-1]))
     if table.shape[0]:
         ids, sums = sum_by_key(xp, rows_as_terms(xp, values), rows.index)
+        sums = sums if alpha == 1 else sums * alpha
         sums = astype(xp, take_rows(xp, table, zero_unless(xp, ids != NO_ROW, ids)), working) + sums
         table = put_rows(xp, table, ids, astype(xp, sums, dtypes.dtype_of(table)))
     return table if rows.unreported is None else xp.where(xp.any(rows.unreported), math.nan, table)

@@ -249,7 +249,8 @@ def clipping_kernels():
     natives = tuple(np.dtype(dtype.name) for dtype in ALL)
     ids = tuple(np.dtype(dtype.name) for dtype in INTEGERS)
     for real in (FLOAT32, FLOAT64):
-        clipping.plan_norm(natives + ids, (9,) * len(natives + ids), len(ids), real)
+        clipping.plan_norm(natives, ids, (9,) * len(natives + ids), real)
+        clipping.plan_norm(natives[:1], (), (9,), real)
         clipping.plan_clip(natives, (9,) * len(natives), real)
 
 

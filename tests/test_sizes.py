@@ -190,7 +190,7 @@ WAYS_TO_SPLIT = [
 ways_to_split = pytest.mark.parametrize(("shape", "axis"), WAYS_TO_SPLIT, ids=str)
 
 
-@pytest.mark.parametrize(("shape", "axis"), WAYS_TO_SPLIT[:-1], ids=str)
+@ways_to_split
 def test_a_few_unit_vectors_of_extreme_size_among_ordinary_ones(xp, shape, axis, rng):
     x, dout = rng.standard_normal((2, *shape))
     for array in (x, dout):

@@ -92,6 +92,19 @@ def test_adding_a_sparse_gradient_adds_the_dense_one(xp):
     assert_equal(xp, ao.scatter_add(table, *rows), [[12], [20], [43]], "float32")
 
 
+@pytest.mark.parametrize("dtype", ["float16", "complex64"])
+def test_alpha_multiplies_the_values(xp, dtype):
+    for ids, expected in [([0, 2], [[9], [20], [28]]), ([2, 2], [[10], [20], [27]])]:
+        table, values = make(xp, W, dtype), make(xp, [[2], [4]], dtype)
+        assert_equal(xp, ao.scatter_add(table, make(xp, ids), values, alpha=-0.5), expected, dtype)
+
+
+@pytest.mark.parametrize(("dtype", "alpha"), [("int32", 2), ("float32", "2"), ("float32", 1j)])
+def test_an_unfit_alpha_is_refused(dtype, alpha):
+    with pytest.raises(TypeError, match=r"scatter_add: alpha is .*; expected"):
+        ao.scatter_add(W.astype(dtype), [0], 1, alpha=alpha)
+
+
 def test_a_bad_id_leaves_the_table_unchanged(xp):
     table = make(xp, W)
     for bad in (3, -1, 2**32 + 1):
@@ -204,6 +217,8 @@ def test_a_table_that_cannot_be_written_is_refused(xp):
         ("float32", 1j, TypeError, "values is complex"),
         ("float32", np.ones((3, 1)), ValueError, r"values has shape \(3, 1\); .* \(2, 1\)"),
         ("int8", np.ones((1, 2, 1), "int8"), ValueError, r"values has shape \(1, 2, 1\)"),
+        ("int8", 300, OverflowError, "values is 300; expected one that int8 can hold"),
+        ("int64", 2**70, OverflowError, f"values is {2**70}"),
         ("int8", 0.5, TypeError, "values has dtype float64; expected integers"),
         ("int8", np.ones(1, "float32"), TypeError, "values has dtype float32; expected integers"),
     ],

@@ -25,6 +25,11 @@ def test_squares_out_of_range_do_not_matter(xp):
         assert_close(ao.normalize(x), make(xp, [0.6, 0.8], "float32"))
 
 
+def test_a_norm_gradient_is_right_where_either_order_of_its_steps_would_leave_the_range(xp):
+    x = np.array([[1e30, 1e-30], [3e-20, 4e-20], [3e30, 4e30]], "float32")
+    check(xp, "l2_norm_grad", x, np.array([1e30, 1e30, 1e-30], "float32"), axis=1)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", *thorough("complex64")])
 def test_every_size_in_turn(xp, dtype):
     info = np.finfo(dtype)

@@ -62,14 +62,18 @@ def real_dtypes(call: Call, **operands: Array) -> list[DType]:
     return found
 
 
-def read_non_negative(op: str, name: str, value: Any) -> float:
+def read_number(op: str, name: str, value: Any) -> float:
     """A real number, or a 0-d array whose value is known."""
     try:
         if isinstance(value, (str, bytes, *_COMPLEX)) or getattr(value, "ndim", 0) > 0:
             raise TypeError
-        number = float(value)
+        return float(value)
     except TypeError:
         raise TypeError(f"{op}: {name} is {value!r}; expected a real number.") from None
+
+
+def read_non_negative(op: str, name: str, value: Any) -> float:
+    number = read_number(op, name, value)
     if not number >= 0:
         raise ValueError(f"{op}: {name} is {number}; expected 0 or more.")
     return number

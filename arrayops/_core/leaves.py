@@ -1,6 +1,5 @@
 """Checking the arrays in nested containers, and an `out=` of the same structure."""
 
-from functools import reduce
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ class Leaves(NamedTuple):
     call: Call
     given: list[Any]
     values: list[Array]  # one for each of those given
+    natives: tuple[Any, ...]  # their dtypes, or just one if they share it
     unchecked_ids: list[Array]  # of SparseRows, which can't be read without a wait
     real: DType  # of the norm
 
@@ -40,26 +40,42 @@ def read_leaves(op: str, tree: Any) -> Leaves | None:
         values = [leaf.values if isinstance(leaf, SparseRows) else leaf for leaf in given]
         classes = set(map(type, values))
 
-    # A model has hundreds of arrays, so those that are plainly alike pass without a call each.
-    call = None
-    if len(classes) == 1 and (xp := PLAIN_ARRAYS.get(*classes)):
-        found = set(map(dtypes.recognise, set(map(_dtype, values))))
-        call = Call(op, xp, "arrays", values[0], values[0])
-        is_one_place = xp is NUMPY or (call.uses_kernels and len(set(map(_device, values))) == 1)
-        call = call if is_one_place and None not in found else None
-    if call is None:
+    call = _plain_call(op, classes, values)
+    natives = _natives(values) if call else ()
+    if call is None or None in map(dtypes.recognise, natives):
         named = dict(zip(trees.leaf_names(tree, "arrays"), values, strict=True))
         call, *values = begin(op, **named)
-        found = {dtypes.dtype_of(x) for x in values if not is_scalar(x)}
-
-    floating = (
-        one if one.is_floating else call.default_dtype("real floating") for one in found if one
-    )
-    real = reduce(dtypes.promote, map(dtypes.real_part, floating), dtypes.FLOAT32)
-    if not classes <= PLAIN_ARRAYS.keys():
+        real = _widest_real(call, _natives([x for x in values if not is_scalar(x)]))
         values = [call.beside(x, real) if is_scalar(x) else x for x in values]
+        natives = _natives(values)
     ids = (_read_sparse_ids(call, given[index].ids, values[index]) for index in sparse)
-    return Leaves(call, given, values, [one for one in ids if one is not None], real)
+    unchecked = [one for one in ids if one is not None]
+    return Leaves(call, given, values, natives, unchecked, _widest_real(call, natives))
+
+
+def _plain_call(op: str, classes: set[type], values: list[Any]) -> Call | None:
+    """The call, if it is plain that the arrays share a place. A model has hundreds of them."""
+    xp = PLAIN_ARRAYS.get(*classes) if len(classes) == 1 else None
+    if xp is None:
+        return None
+    call = Call(op, xp, "arrays", values[0], values[0])
+    if call.uses_kernels:
+        is_one_place = xp.cuda.runtime.getDeviceCount() == 1 or len(set(map(_device, values))) == 1
+        return call if is_one_place else None
+    return call if xp is NUMPY else None
+
+
+def _natives(arrays: list[Array]) -> tuple[Any, ...]:
+    natives = tuple(map(_dtype, arrays))
+    return natives[:1] if natives.count(natives[0]) == len(natives) else natives
+
+
+def _widest_real(call: Call, natives: tuple[Any, ...]) -> DType:
+    real = dtypes.FLOAT32
+    for dtype in filter(None, map(dtypes.recognise, set(natives))):
+        floating = dtype if dtype.is_floating else call.default_dtype("real floating")
+        real = dtypes.promote(real, dtypes.real_part(floating))
+    return real
 
 
 def _read_sparse_ids(call: Call, given: Any, values: Array) -> Array | None:
@@ -70,7 +86,9 @@ def _read_sparse_ids(call: Call, given: Any, values: Array) -> Array | None:
             f"{call.op}: arrays holds SparseRows with ids of shape {tuple(ids.shape)} and values "
             f"of shape {tuple(values.shape)}; expected 1-D ids and a row for each."
         )
-    if xp is not NUMPY and not call.uses_kernels:  # PyTorch can't compare wide unsigned integers
+    if xp is not NUMPY and call.uses_kernels:
+        return ids
+    if xp is not NUMPY:  # PyTorch can't compare wide unsigned integers
         ids = astype(xp, ids, call.default_dtype("indexing"))
     if not is_on_host(ids):
         return ids

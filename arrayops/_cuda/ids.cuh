@@ -4,7 +4,7 @@ enum : int64 { NO_ROW = -1 };
 
 // What kernels tell the host, in pinned memory. A flag is the address of `bad_id`.
 struct Report {
-  int64 bad_id, bad_indptr, ids_dont_rise, distinct;
+  int64 bad_id, bad_indptr, ids_dont_rise, distinct, has_groups;
 };
 
 DEVICE Report& report_at(char* address) { return *reinterpret_cast<Report*>(address); }

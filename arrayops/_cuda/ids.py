@@ -27,7 +27,8 @@ class Report(ctypes.Structure):
     """As in ids.cuh."""
 
     _fields_ = [
-        (name, ctypes.c_int64) for name in ("bad_id", "bad_indptr", "ids_dont_rise", "distinct")
+        (name, ctypes.c_int64)
+        for name in ("bad_id", "bad_indptr", "ids_dont_rise", "distinct", "has_groups")
     ]
 
 
@@ -96,7 +97,9 @@ class DeviceIds:
                 f"expected {wanted}."
             )
         report, self.report_address = _pinned().report_and_address
-        report.bad_id = report.bad_indptr = report.ids_dont_rise = report.distinct = 0
+        report.bad_id = report.bad_indptr = report.ids_dont_rise = report.distinct = (
+            report.has_groups
+        ) = 0
         self._report = report
         if lookup.raises and is_on_device:
             self.flag_address = self.report_address

@@ -132,7 +132,8 @@ struct ListSpans {
         Span& span = span_of(spans, listed + scan.before + starts - 1);
         if (starts) span.begin = position;
         if (key != key_at(position + 1)) span.end = position + 1;
-        if (ends_group(keys, order, position, key)) summary_of(spans).has_groups = 1;
+      } else if (has_row && ends_group(keys, order, position, key)) {
+        summary_of(spans).has_groups = 1;
       }
       listed += scan.total;
     }
@@ -141,7 +142,9 @@ struct ListSpans {
       store(counts + blockIdx.x * sizeof(int64), listed);
     } else if (blockIdx.x == gridDim.x - 1) {
       summary_of(spans).distinct = listed;
-      if (report) report_at(report).distinct = listed;
+      if (!report) return;
+      report_at(report).distinct = listed;
+      report_at(report).has_groups = summary_of(spans).has_groups;
     }
   }
 };

@@ -20,7 +20,7 @@ _ANY_ALGORITHM = -1
 _LARGEST_INT = 2**31 - 1
 _ZERO_AND_ONE = {dtype: np.array([0, 1], dtype.name) for dtype in _COMPUTE_TYPES}
 # Fewer results than this leave part of the card idle, so their stretches go side by side.
-_ENOUGH_RESULTS = 1 << 24
+_ENOUGH_RESULTS = 1 << 21
 
 
 def transposed(matrix: Operand) -> Operand:

@@ -203,8 +203,7 @@ struct Reduce {
 #pragma unroll 1
       for (int steps_left = work.steps - work.lane; steps_left > 0;
            steps_left -= work.lanes * UNROLL) {
-        totals =
-            totals + fold_batch(load_batch<Inputs>(layout, work, inputs, steps_left)...);
+        totals = totals + fold_batch(load_batch<Inputs>(layout, work, inputs, steps_left)...);
       }
     }
     return across_lanes(totals);

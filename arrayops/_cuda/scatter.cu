@@ -29,7 +29,7 @@ struct Scatter {
   int64 pack;
   const char *values, *keys, *order;
   char* spans;  // null, like the order, if the ids strictly rise and all have rows
-  char* out_ids;
+  char* extra;  // the ids of a SPARSE result, or the bits of the float64 factor for ADD
   const char* weights;
   const char* of_bags;                  // their winners or divisors
   const char *bag_of, *indptr_summary;  // null unless the bags are ragged
@@ -103,10 +103,13 @@ struct Scatter {
 
   DEVICE void write(char* out, int64 segment, Span span, State total) const {
     const int64 id = TARGET == DENSE ? segment : sorted_key<Key>(keys, order, span.begin);
-    if (TARGET == SPARSE && pack == 0) store(out_ids + segment * sizeof(int64), id);
+    if (TARGET == SPARSE && pack == 0) store(extra + segment * sizeof(int64), id);
     out += (TARGET == ADD ? id : segment) * layout.out_row_stride;
-    if constexpr (TARGET == ADD)
-      total = convert_each<Working>(load_own<Result>(out, layout.out_pack_stride)) + total;
+    if constexpr (TARGET == ADD) {
+      const auto held = convert_each<Working>(load_own<Result>(out, layout.out_pack_stride));
+      const auto alpha = convert<RealPart<Working>>(bit_cast<float64>(extra));
+      total = held + generate<WIDTH>([&](int k) { return total.at[k] * alpha; });
+    }
     if constexpr (IN_BAGS) {
       if (is_spoiled()) total = generate<WIDTH>([](int) { return not_a_number<Working>(); });
     }

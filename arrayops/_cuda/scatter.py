@@ -26,8 +26,9 @@ class InBags(NamedTuple):
 
 # The last pointers of a Scatter in scatter.cu, for ids that are not in bags.
 _NO_BAGS = (None,) * 4
-_MOST_PACKS, _STATE_BYTES, _FEWEST_LANES = 4, 64, 8
-_UNROLL = {1: 4, 2: 2, 4: 2}  # by the packs that a thread takes
+# With a few terms to a segment, finding them costs more than adding them. So a thread takes two
+# packs of a row, if that leaves it this many lanes and its sums this many bytes.
+_FEWEST_LANES, _MOST_STATE_BYTES = 8, 64
 
 
 class Plan(NamedTuple):
@@ -46,11 +47,9 @@ def as_rows(values: Array, shape: Shape) -> Array:
     values = memory.on_device(values)
     if values.shape != shape:
         values = cupy.broadcast_to(values, shape)
-    return (
-        values
-        if values.ndim == 2
-        else memory.aligned(values).reshape(math.prod(shape[:-1]), shape[-1])
-    )
+    if values.ndim == 2:
+        return values
+    return memory.aligned(values).reshape(math.prod(shape[:-1]), shape[-1])
 
 
 @memory.entry_point
@@ -81,17 +80,17 @@ def table_gradient(
 ) -> Any:
     """The dense gradient, or the ids and values of the sparse one."""
     width = values.shape[1]
+    if sparse and not width:  # the kernel that writes the rows writes the ids
+        found, rows = _sparse(
+            cupy.zeros((len(values), 1), values.dtype),
+            ids,
+            working,
+            dtype,
+            bags and bags._replace(mode="SUM"),
+            of_bags,
+        )
+        return found, rows[:, :0]
     if sparse:
-        if not width:  # the kernel that writes the rows writes the ids
-            found, rows = _sparse(
-                cupy.zeros((len(values), 1), values.dtype),
-                ids,
-                working,
-                dtype,
-                bags and InBags("SUM", None, bags.length),
-                of_bags,
-            )
-            return found, rows[:, :0]
         return _sparse(values, ids, working, dtype, bags, of_bags)
 
     read = (values, ids.array, *of_bags)
@@ -100,8 +99,8 @@ def table_gradient(
     keys_array, buffer = _make_keys(launches, ids)
     ids.mark_checked(wait=result is out)
     if result.size:
-        partials, pointers = _sum_groups(launches, buffer.ptr, values, keys_array, 0, of_bags)
-        launches.result(result, partials, *pointers, None, *of_bags)
+        pointers = values, *_sort(launches, buffer, keys_array), None, *of_bags
+        launches.result(result, launches.levels(buffer.ptr, *pointers), *pointers)
     ids.raise_if_bad()
     return deliver(result, out)
 
@@ -119,21 +118,30 @@ def _sparse(
         "SPARSE", dense(dtype, (1, width)), describe(values), working, bags, *ids.described
     )
     keys_array, buffer = _make_keys(launches, ids)
-    partials, pointers = _sum_groups(
-        launches, buffer.ptr, values, keys_array, ids.report_address, of_bags
+    in_order = _sort(launches, buffer, keys_array, ids.report_address)
+    report = ids.wait_for_report()
+    found, result = (
+        memory.empty((report.distinct,), INT64),
+        memory.empty((report.distinct, width), dtype),
     )
-    distinct = ids.wait_for_report().distinct
-    found, result = memory.empty((distinct,), INT64), memory.empty((distinct, width), dtype)
-    if distinct:
-        segments.with_segments(launches.result, launches.packs, distinct)(
-            result, partials, *pointers, found, *of_bags
-        )
+    pointers = values, *in_order, found, *of_bags
+    partials = launches.levels(buffer.ptr, *pointers) if report.has_groups else None
+    segments.with_segments(launches.result, launches.packs, report.distinct)(
+        result, partials, *pointers
+    )
     return found, result
 
 
 @memory.entry_point
 def scatter_add(
-    _table: Array, values: Array, call: Call, lookup: Lookup, working: DType, *, out: Array
+    _table: Array,
+    values: Array,
+    call: Call,
+    lookup: Lookup,
+    working: DType,
+    alpha: float,
+    *,
+    out: Array,
 ) -> Array:
     """`out` is the table, and so is the first argument, for its device."""
     ids, table = DeviceIds(call, lookup), memory.aligned(out)
@@ -145,11 +153,11 @@ def scatter_add(
     # The ids of a sparse gradient rise, and need no sort.
     ids_rise = bool(ids.report_address) and not ids.wait_for_report().ids_dont_rise
     if table.size and values.size:
-        if ids_rise:
-            partials, pointers = 0, (values, keys_array, None, None)
-        else:
-            partials, pointers = _sum_groups(launches, buffer.ptr, values, keys_array, 0, _NO_BAGS)
-        launches.result(table, partials, *pointers, None, *_NO_BAGS)
+        in_order = (keys_array, None, None) if ids_rise else _sort(launches, buffer, keys_array)
+        pointers = values, *in_order, alpha, *_NO_BAGS
+        launches.result(
+            table, None if ids_rise else launches.levels(buffer.ptr, *pointers), *pointers
+        )
     if table is not out:
         memory.as_bytes(out)[...] = memory.as_bytes(table)
     return out
@@ -164,18 +172,10 @@ def _make_keys(launches: Plan, ids: DeviceIds, report: int = 0) -> tuple[Array, 
     return made, buffer
 
 
-def _sum_groups(
-    launches: Plan,
-    base: int,
-    values: Array,
-    keys_array: Array,
-    report: int,
-    of_bags: tuple[Any, ...],
-) -> tuple[int, tuple[Any, ...]]:
-    """Sort the keys and fill the levels. Returns the partials and a Scatter's first pointers."""
-    order = keys.find_spans(launches.find_spans, launches.places, base, keys_array, report)
-    pointers = values, keys_array, order, base + launches.places.spans
-    return launches.levels(base, *pointers, None, *of_bags), pointers
+def _sort(launches: Plan, buffer: Any, keys_array: Array, report: int = 0) -> tuple[Any, ...]:
+    """The keys, their order and their spans, as a Scatter takes them."""
+    order = keys.find_spans(launches.find_spans, launches.places, buffer.ptr, keys_array, report)
+    return keys_array, order, buffer.ptr + launches.places.spans
 
 
 @planner
@@ -195,32 +195,25 @@ def plan(
     value, _, (row_stride, step), _ = values
     along, down = Axis(length, (step, out_step)), Axis(positions, (row_stride, out_stride))
     width = pack_width(along, [down], (values, out)) if step else 1
-    # With a few terms to a segment, finding them costs more than adding them, so share that cost.
-    each = math.gcd(
-        length // width, _MOST_PACKS, max(_STATE_BYTES // (width * working.itemsize), 1)
-    )
-    while each > 1 and length // width // each < _FEWEST_LANES:
-        each //= 2
+    is_wide = length // width >= 2 * _FEWEST_LANES and length // width % 2 == 0
+    each = 2 if is_wide and 2 * width * working.itemsize <= _MOST_STATE_BYTES else 1
     packs, key = length // width // each, keys.key_dtype(rows)
     mode, weight, bag_length = bags or InBags("SUM", None, 0)
+    types = key, value, working, result
     source = segments.Source(
-        template(
-            "Scatter",
-            target,
-            key,
-            value,
-            working,
-            result,
-            width,
-            each,
-            bags is not None,
-            mode,
-            weight,
+        template("Scatter", target, *types, width, each, bags is not None, mode, weight),
+        state_bytes=each * width * working.itemsize,
+        pointers=9,
+        layout=(
+            rows,
+            max(bag_length, 1),
+            packs,
+            row_stride,
+            step * width,
+            out_stride,
+            out_step * width,
         ),
-        each * width * working.itemsize,
-        9,
-        (rows, max(bag_length, 1), packs, row_stride, step * width, out_stride, out_step * width),
-        _UNROLL[each],
+        unroll=4 // each,
     )
     arena, is_dense = memory.Arena(), target == "DENSE"
     key_steps, ahead, places = keys.steps(id_dtype, positions, rows, padding, is_dense, arena)

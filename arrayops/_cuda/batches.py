@@ -1,0 +1,84 @@
+"""The launches of clipping.cu, which have the addresses of many arrays among their parameters."""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from arrayops._core.typing import Array
+from arrayops._cuda.launch import (
+    BLOCK_THREADS,
+    Launch,
+    Step,
+    by_value,
+    divide_up,
+    prepare,
+    template,
+)
+from arrayops._cuda.layout import WORD_BYTES
+from arrayops._cuda.memory import aligned
+
+_PIECE = 8192  # elements to a block
+_MOST_WORDS = 510  # of a Layout, as a kernel's parameters may take 4 KB
+_FEW = 8  # arrays, for which a small Layout is quicker to launch
+
+address_of = attrgetter("data.ptr")
+_is_contiguous, _itemsize = attrgetter("flags.forc"), attrgetter("itemsize")
+
+
+class Batch(NamedTuple):
+    """A launch that lacks only the addresses of its arrays."""
+
+    launch: Launch
+    head: bytes  # the start of its Layout
+    members: list[int] | None  # their positions among all the arrays, unless they are all
+    pack: Callable[..., bytes]
+
+    def __call__(self, pointer: Any, *address_lists: list[int], tail: bytes = b"") -> None:
+        launch, layout, members, pack = self
+        for addresses in address_lists:
+            layout += pack(*(addresses if members is None else map(addresses.__getitem__, members)))
+        launch.kernel(launch.grid, launch.block, (by_value(layout + tail), pointer))
+
+
+def flat(arrays: list[Array]) -> tuple[list[Array], list[int]]:
+    """The arrays, or copies of those that are not one aligned stretch, and their addresses."""
+    addresses = list(map(address_of, arrays))
+    alignment = math.gcd(WORD_BYTES, *addresses)
+    is_aligned = alignment == WORD_BYTES or alignment >= max(map(_itemsize, arrays))
+    if is_aligned and all(map(_is_contiguous, arrays)):
+        return arrays, addresses
+    arrays = [x if x.flags.forc else x.copy() for x in map(aligned, arrays)]
+    return arrays, list(map(address_of, arrays))
+
+
+def plan(
+    kinds: Sequence[tuple[Any, ...]],
+    sizes: Sequence[int],
+    address_lists: int,
+    tail_words: int = 0,
+    ahead: Sequence[Step] = (),
+) -> list[Batch]:
+    """An array's kind is the template that takes it, and all but the last of its arguments."""
+    most = _FEW if len(sizes) <= _FEW else (_MOST_WORDS - 1 - tail_words) // (1 + address_lists)
+    layout = (0,) * (1 + most * (1 + address_lists) + tail_words)
+    by_kind = defaultdict(list)
+    for index, kind in enumerate(kinds):
+        by_kind[kind].append(index)
+
+    steps, rests = [], []
+    for kind, everyone in by_kind.items():
+        for members in (everyone[first : first + most] for first in range(0, len(everyone), most)):
+            ends = [0]
+            for index in members:
+                ends.append(divide_up(ends[-1], _PIECE) * _PIECE + sizes[index])
+            # With two blocks at least, their partials always take the same kernel.
+            blocks = max(divide_up(ends[-1], _PIECE), 2)
+            steps.append(Step(template(*kind, most), 1, blocks, (BLOCK_THREADS, 1), layout))
+            pack = struct.Struct(f"{len(members)}q{8 * (most - len(members))}x").pack
+            head = struct.pack("q", len(members)) + pack(*ends[1:])
+            rests.append((head, None if len(members) == len(sizes) else members, pack))
+    launches = prepare("clipping.cu", steps, ahead)
+    return [Batch(launch, *rest) for launch, rest in zip(launches, rests, strict=True)]
