@@ -59,7 +59,7 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
     Returns
     -------
     clipped : the structure of `arrays`, each in its own floating dtype
-        `SparseRows` keep their ids, which are not copied.
+        `SparseRows` keep their ids, which are not copied. On CuPy the arrays share one allocation.
     norm : 0-d array, from before the clipping
 
     Examples

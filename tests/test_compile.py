@@ -50,6 +50,13 @@ def _plan_without_a_gpu(request, monkeypatch):
     )
 
 
+def test_cupy_has_the_undocumented_names_that_launches_use():
+    import cupy
+
+    assert hasattr(cupy.ndarray, "_c_contiguous")
+    assert hasattr(cupy.cuda.function, "CNumpyArray")
+
+
 def floating(dtype):
     return dtype if dtype.is_floating else FLOAT64
 

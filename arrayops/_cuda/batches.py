@@ -25,7 +25,8 @@ _MOST_WORDS = 510  # of a Layout, as a kernel's parameters may take 4 KB
 _FEW = 8  # arrays, for which a small Layout is quicker to launch
 
 address_of = attrgetter("data.ptr")
-_is_contiguous, _itemsize = attrgetter("flags.forc"), attrgetter("itemsize")
+# `flags` would make an object for each array, which is a sixth of the time of a global norm.
+is_in_c_order, _itemsize = attrgetter("_c_contiguous"), attrgetter("itemsize")
 
 
 class Batch(NamedTuple):
@@ -48,7 +49,7 @@ def flat(arrays: list[Array]) -> tuple[list[Array], list[int]]:
     addresses = list(map(address_of, arrays))
     alignment = math.gcd(WORD_BYTES, *addresses)
     is_aligned = alignment == WORD_BYTES or alignment >= max(map(_itemsize, arrays))
-    if is_aligned and all(map(_is_contiguous, arrays)):
+    if is_aligned and all(map(is_in_c_order, arrays)):
         return arrays, addresses
     arrays = [x if x.flags.forc else x.copy() for x in map(aligned, arrays)]
     return arrays, list(map(address_of, arrays))

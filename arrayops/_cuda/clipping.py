@@ -60,8 +60,19 @@ def plan_norm(
 @memory.entry_point
 def clip(norm: Array, leaves: Leaves, max_norm: float, *, out: list[Array] | None) -> list[Array]:
     arrays, addresses = batches.flat(leaves.values)
-    clips, natives = plan_clip(leaves.natives, tuple(map(_size, arrays)), dtype_of(norm))
-    results = out if out and _can_write(out, arrays, natives) else list(map(_like, arrays, natives))
+    clips, natives, starts, size = plan_clip(
+        leaves.natives, tuple(map(_size, arrays)), dtype_of(norm)
+    )
+    if out and _can_write(out, arrays, natives):
+        results = out
+    else:  # one allocation, as one for each array would take longer than the clipping
+        buffer = memory.scratch(size)
+        results = [
+            cupy.ndarray(
+                x.shape, native, buffer + start, None, "C" if batches.is_in_c_order(x) else "F"
+            )
+            for x, native, start in zip(arrays, natives, starts, strict=True)
+        ]
     written, tail = (
         list(map(batches.address_of, results)),
         struct.pack("dd", max_norm, SMALLEST_FACTOR),
@@ -74,8 +85,8 @@ def clip(norm: Array, leaves: Leaves, max_norm: float, *, out: list[Array] | Non
 @lru_cache(maxsize=2048)
 def plan_clip(
     natives: tuple[Any, ...], sizes: tuple[int, ...], real: DType
-) -> tuple[list[Batch], list[Any]]:
-    """Also gives the dtype of each result."""
+) -> tuple[list[Batch], list[Any], list[int], int]:
+    """Also gives the dtype of each result, where it starts in a buffer, and that buffer's size."""
     natives = _each(natives, len(sizes))
     elements, counts = _as_reals(natives, sizes)
     kinds, floating = [], []
@@ -83,7 +94,9 @@ def plan_clip(
         result = element if element.is_floating else FLOAT64
         kinds.append(("ClipPieces", element, result, accumulator(result), real))
         floating.append(native if element.is_floating else np.dtype(np.float64))
-    return batches.plan(kinds, counts, 2, tail_words=2), floating
+    arena = memory.Arena()
+    starts = [arena.take(size * one.itemsize) for size, one in zip(sizes, floating, strict=True)]
+    return batches.plan(kinds, counts, 2, tail_words=2), floating, starts, arena.size
 
 
 def _each(natives: tuple[Any, ...], count: int) -> tuple[Any, ...]:
@@ -95,10 +108,6 @@ def _as_reals(natives: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[list[DT
     own: list[Any] = list(map(recognise, natives))
     counts = [size * (1 + dtype.is_complex) for dtype, size in zip(own, sizes, strict=True)]
     return list(map(real_part, own)), counts
-
-
-def _like(x: Array, native: Any) -> Array:
-    return cupy.ndarray(x.shape, native) if x.flags.c_contiguous else cupy.empty_like(x, native)
 
 
 def _can_write(outs: list[Array], arrays: list[Array], natives: list[Any]) -> bool:

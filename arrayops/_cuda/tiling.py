@@ -22,6 +22,9 @@ SECTOR_BYTES = 32
 # Of each vector that a thread holds, the bytes in working precision: usually, and at most. The
 # most leaves room for few blocks, which still beats reading a vector twice.
 HELD_BYTES = 96, 160
+# Columns that a block holds must span this much, by whether they start on sectors. Otherwise
+# reading them twice in wider tiles is quicker.
+_NARROWEST_TILE_BYTES = {True: 64, False: 128}
 _MOST_HELD_ROWS = 4  # to a thread, over all the operands that it holds
 
 # A thread adds at most this many batches in a row, which bounds the rounding error of a pass.
@@ -154,7 +157,9 @@ def tile_held(
         if lanes * unroll < steps:
             continue
         if not by_row:
-            if BLOCK_THREADS // lanes >= min(SECTOR_BYTES // stored_bytes, slots // width):
+            is_aligned = not math.gcd(SECTOR_BYTES, *along.strides) % SECTOR_BYTES
+            tile = _NARROWEST_TILE_BYTES[is_aligned] // (width * operands[0][0].itemsize)
+            if BLOCK_THREADS // lanes >= min(tile, slots // width):
                 return _columns(slots // width, width, lanes, unroll)
             continue
         rows = min(min(_loads(stored_bytes)[0] // held, most) // unroll, _MOST_HELD_ROWS // held)
