@@ -244,3 +244,9 @@ def test_a_container_that_holds_itself_is_refused():
     endless["self"] = [endless]
     with pytest.raises(ValueError, match="nested without end"):
         ao.global_norm(endless)
+
+
+def test_arrays_that_are_all_empty(xp):
+    clipped, norm = ao.clip_by_global_norm([make(xp, np.zeros((0, 3)), "float32")] * 2, 1)
+    assert [tuple(one.shape) for one in clipped] == [(0, 3)] * 2
+    assert_equal(xp, norm, 0, "float32")

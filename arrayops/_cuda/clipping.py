@@ -66,7 +66,7 @@ def clip(norm: Array, leaves: Leaves, max_norm: float, *, out: list[Array] | Non
     if out and _can_write(out, arrays, natives):
         results = out
     else:  # one allocation, as one for each array would take longer than the clipping
-        buffer = memory.scratch(size)
+        buffer = memory.scratch(max(size, 1))
         results = [
             cupy.ndarray(
                 x.shape, native, buffer + start, None, "C" if batches.is_in_c_order(x) else "F"
