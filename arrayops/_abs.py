@@ -1,13 +1,20 @@
 """The first and second gradients of `abs`."""
 
+import math
+
 from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_where
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
-from arrayops._core.out import deliver, read_out
-from arrayops._core.primitives import clear, make_complex, quietly, zero_unless
+from arrayops._core.evaluate import elementwise
+from arrayops._core.inputs import NUMPY
+from arrayops._core.out import Result, read_out
+from arrayops._core.primitives import clear, make_complex, times_sign, zero_unless
+from arrayops._core.scaling import extremes
 from arrayops._core.typing import Array, ArrayLike, Namespace
+
+_SHORTEST = 2.0**-100  # a length that has all its digits in any dtype
 
 
 def abs_grad(
@@ -44,8 +51,8 @@ def abs_grad(
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.abs.abs_grad(x, dout, mask, dtype, out=out)
-    result = _abs_grad(call.xp, x, dout, dtypes.accumulator(dtype))
-    return deliver(call, result, x.shape, dtype, out, mask)
+    result = Result(x.shape, dtype, out, mask)
+    return elementwise(call, _abs_grad, (x, dout), dtypes.accumulator(dtype), result)
 
 
 def _abs_grad_dtype(call: Call, x: Array, dout: ArrayLike) -> DType:
@@ -60,8 +67,7 @@ def _abs_grad_dtype(call: Call, x: Array, dout: ArrayLike) -> DType:
     return call.floating_dtype(x)
 
 
-@quietly
-def _abs_grad(xp: Namespace, x: Array, dout: Array, working: DType) -> Array:
+def _abs_grad(xp: Namespace, x: Array, dout: Array, working: DType, into: Array | None) -> Array:
     x, dout = astype(xp, x, working), astype(xp, dout, dtypes.real_part(working))
     if working.is_complex:
         cosine, sine = _direction(xp, x)
@@ -69,7 +75,7 @@ def _abs_grad(xp: Namespace, x: Array, dout: Array, working: DType) -> Array:
     elif working.kind == "u":
         return zero_unless(xp, x != 0, dout)
     else:
-        result = xp.sign(x) * dout
+        result = times_sign(xp, x, dout, into)
     return clear(xp, x == 0, result)
 
 
@@ -108,16 +114,17 @@ def abs_double_grad(
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.abs.abs_double_grad(x, ddx, mask, dtype, out=out)
-    result = _abs_double_grad(call.xp, x, ddx, dtypes.accumulator(dtype))
-    return deliver(call, result, x.shape, dtype, out, mask)
+    result = Result(x.shape, dtype, out, mask)
+    return elementwise(call, _abs_double_grad, (x, ddx), dtypes.accumulator(dtype), result)
 
 
-@quietly
-def _abs_double_grad(xp: Namespace, x: Array, ddx: Array, working: DType) -> Array:
+def _abs_double_grad(
+    xp: Namespace, x: Array, ddx: Array, working: DType, into: Array | None
+) -> Array:
     ddx_is_complex = dtypes.dtype_of(ddx).is_complex
     ddx_real = xp.real(ddx) if ddx_is_complex else ddx
     if not dtypes.dtype_of(x).is_complex:
-        return _abs_grad(xp, x, ddx_real, working)
+        return _abs_grad(xp, x, ddx_real, working, into)
     cosine, sine = _direction(xp, x)
     result = cosine * astype(xp, ddx_real, working)
     if ddx_is_complex:
@@ -128,6 +135,11 @@ def _abs_double_grad(xp: Namespace, x: Array, ddx: Array, working: DType) -> Arr
 def _direction(xp: Namespace, x: Array) -> tuple[Array, Array]:
     """The two parts of `x / abs(x)`, also where `abs(x)` is subnormal, overflows or is infinite."""
     real, imag = xp.real(x), xp.imag(x)
+    if xp is NUMPY and x.size:  # which can look before it scales
+        length = xp.abs(x)
+        smallest, largest = extremes(length)
+        if largest < math.inf and (smallest >= _SHORTEST or not length[length < _SHORTEST].any()):
+            return real / length, imag / length
     peak = xp.maximum(xp.abs(real), xp.abs(imag))
     scale = xp.where(peak > 1, 0.5, xp.full_like(peak, 2.0**60))
     # Beside an infinite part, a finite one counts for nothing.

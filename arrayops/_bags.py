@@ -1,6 +1,7 @@
 """Embedding bags and their gradient."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from arrayops import _cuda
@@ -10,10 +11,11 @@ from arrayops._core.bags import Bags, Slices, read_bags
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, Lookup, RowIndex, find_rows, read_lookup
-from arrayops._core.out import deliver, read_out
+from arrayops._core.out import Result, read_out
 from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
 from arrayops._core.results import SparseRows
-from arrayops._core.segments import Terms, rows_as_terms
+from arrayops._core.rows import by_rows
+from arrayops._core.segments import Terms, piece_rows, rows_as_terms
 from arrayops._core.typing import Array, ArrayLike, Bounds, Mode, Namespace
 from arrayops._embedding import gather, read_gradient_out, table_gradient
 
@@ -79,13 +81,18 @@ def embedding_bag(
     if call.uses_kernels:
         return _cuda.bags.embedding_bag(table, weights, call, lookup, bags, mode, dtype, out=out)
     members = _Members.of(call, lookup, bags, weights, dtypes.accumulator(dtype))
-    return deliver(call, _embedding_bag(call.xp, table, members, mode), shape, dtype, out)
+    # Ragged bags go in larger blocks, as each of their lengths takes some calls of its own.
+    size = piece_rows(call.xp, shape[-1]) // max(bags.length if indptr is None else 1, 1)
+    reads = table, members.rows.index, members.weights, members.bags.edges
+    make = partial(_embedding_bag, call.xp, table, members, mode)
+    return by_rows(call, make, size, Result(shape, dtype, out), reads)
 
 
 class _Members(NamedTuple):
     """The ids of one call as the formulas use them."""
 
     rows: RowIndex
+    counted: Array  # false for padding
     bags: Slices
     weights: Array | None  # a column, with 0 for padding
     working: DType
@@ -95,20 +102,21 @@ class _Members(NamedTuple):
         cls, call: Call, lookup: Lookup, bags: Bags, weights: Array | None, working: DType
     ) -> "_Members":
         xp, rows = call.xp, find_rows(call, lookup)
+        counted = rows.index != NO_ROW
         if weights is not None:
             own = working if dtypes.dtype_of(weights).is_complex else dtypes.real_part(working)
             weights = xp.reshape(astype(xp, weights, own), (-1,))
-            weights = zero_unless(xp, rows.index != NO_ROW, weights)[:, None]
-        return cls(rows, Slices.of(call, bags, rows.index), weights, working)
+            weights = zero_unless(xp, counted, weights)[:, None]
+        return cls(rows, counted, Slices.of(call, bags, rows.index), weights, working)
 
-    def total(self, xp: Namespace, column: Array) -> Array:
-        return self.bags.reduce(xp, rows_as_terms(xp, column))
+    def total(self, xp: Namespace, each: Array) -> Array:
+        """The sum for each bag, as a column, of a 1-D array that has something for each id."""
+        own = dtypes.dtype_of(each)
+        dtype = own if own.is_floating else dtypes.real_part(self.working)
+        return self.bags.reduce(xp, rows_as_terms(xp, each[:, None], (each.shape[0], 1), dtype))
 
     def total_weights(self, xp: Namespace) -> Array:
-        if self.weights is not None:
-            return self.total(xp, self.weights)
-        counted = (self.rows.index != NO_ROW)[:, None]
-        return self.total(xp, astype(xp, counted, dtypes.real_part(self.working)))
+        return self.total(xp, self.counted if self.weights is None else self.weights[:, 0])
 
     def terms(self, xp: Namespace, table: Array, padding: float) -> Terms:
         def at(positions: Array) -> Array:
@@ -122,8 +130,10 @@ class _Members(NamedTuple):
 
 
 @quietly
-def _embedding_bag(xp: Namespace, table: Array, members: _Members, mode: Mode) -> Array:
-    is_max = mode == "max"
+def _embedding_bag(
+    xp: Namespace, table: Array, members: _Members, mode: Mode, some: slice, _: object
+) -> Array:
+    is_max, members = mode == "max", members._replace(bags=members.bags.part(some))
     terms = members.terms(xp, table, -math.inf if is_max else 0)
     result = members.bags.reduce(xp, terms, is_max=is_max)
     if mode == "mean":
@@ -131,8 +141,7 @@ def _embedding_bag(xp: Namespace, table: Array, members: _Members, mode: Mode) -
     elif is_max and members.rows.has_gaps:
         result = zero_unless(xp, members.total_weights(xp) != 0, result)
     if members.rows.unreported is not None:
-        bad_ids = astype(xp, members.rows.unreported[:, None], dtypes.FLOAT32)
-        result = xp.where(members.total(xp, bad_ids) > 0, math.nan, result)
+        result = xp.where(members.total(xp, members.rows.unreported) > 0, math.nan, result)
     if members.bags.unreported is not None:
         result = xp.where(members.bags.unreported, math.nan, result)
     return result
@@ -194,17 +203,15 @@ def embedding_bag_grad(
         )
         return SparseRows(*result) if sparse else result
     xp, members = call.xp, _Members.of(call, lookup, bags, weights, working)
-    dout = xp.broadcast_to(astype(xp, beside_table(xp, dout, table), working), dout_shape)
-    dout = xp.reshape(dout, (math.prod(bags.shape), table.shape[1]))
-    terms = _gradient_terms(xp, table, members, dout, mode)
-    return table_gradient(
-        call, terms, members.rows, lookup.rows, dtype, sparse, out, members.bags.unreported
-    )
+    rows = rows_as_terms(xp, beside_table(xp, dout, table), dout_shape, working)
+    terms, result = _gradient_terms(xp, table, members, rows, mode), Result(table.shape, dtype, out)
+    reads = dout, members.weights, members.bags.edges
+    return table_gradient(call, terms, members.rows, result, sparse, reads, members.bags.unreported)
 
 
 @quietly
 def _gradient_terms(
-    xp: Namespace, table: Array, members: _Members, dout: Array, mode: Mode
+    xp: Namespace, table: Array, members: _Members, dout: Terms, mode: Mode
 ) -> Terms:
     """What each id adds to the gradient of its row."""
     bags = members.bags
@@ -213,7 +220,7 @@ def _gradient_terms(
 
     def at(positions: Array) -> Array:
         bag = bags.bag_at(xp, positions)
-        rows = take_rows(xp, dout, bag)
+        rows = dout.at(bag)
         if winners is not None:
             return zero_unless(xp, take_rows(xp, winners, bag) == positions[:, None], rows)
         if members.weights is not None:
@@ -232,7 +239,7 @@ def _first_largest(xp: Namespace, table: Array, members: _Members) -> Array:
 
     def earliness(positions: Array) -> Array:
         rows, peaks = terms.at(positions), take_rows(xp, largest, bags.bag_at(xp, positions))
-        is_counted = (xp.take(members.rows.index, positions) != NO_ROW)[:, None]
+        is_counted = xp.take(members.counted, positions)[:, None]
         is_largest = ((rows == peaks) | xp.isnan(rows)) & is_counted
         return zero_unless(xp, is_largest, terms.count - positions[:, None])
 

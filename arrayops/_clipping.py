@@ -1,22 +1,28 @@
 """The norm of many arrays taken as one vector, and clipping by it."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from arrayops import _cuda
 from arrayops._core import dtypes, trees
 from arrayops._core.arguments import read_non_negative
+from arrayops._core.blocks import is_worth_threads
+from arrayops._core.call import Call
 from arrayops._core.dtypes import DType, astype
+from arrayops._core.evaluate import elementwise, squares_and_scale
 from arrayops._core.inputs import NUMPY
 from arrayops._core.leaves import Leaves, read_leaves, read_outs, strictly_rise
-from arrayops._core.out import deliver
-from arrayops._core.primitives import quietly
+from arrayops._core.moments import joined_parts, real_parts
+from arrayops._core.out import Result, are_apart, deliver
+from arrayops._core.primitives import multiply, quietly
 from arrayops._core.results import SparseRows
-from arrayops._core.scaling import SMALLEST_FACTOR, joined_parts, real_parts
+from arrayops._core.scaling import SMALLEST_FACTOR, Scaled, at_common_scale
+from arrayops._core.threads import run_all
 from arrayops._core.typing import Array, Namespace
-from arrayops._norms import norm_formula, real_vectors
 
 
 def global_norm(arrays: Any, /) -> Array:
@@ -81,15 +87,7 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
     if call.uses_kernels:
         clipped = _cuda.clipping.clip(norm, leaves, max_norm, out=outs)
     else:
-        floating = [call.floating_dtype(x) for x in values]
-        # All of them come first, as one array's `out` may overlap another array.
-        results = _clipped(call.xp, values, floating, norm, max_norm)
-        clipped = [
-            deliver(call, result, result.shape, dtype, target)
-            for result, dtype, target in zip(
-                results, floating, outs or [None] * len(values), strict=True
-            )
-        ]
+        clipped = _clip_all(call, values, norm, max_norm, outs)
     if out is not None:
         for target, ids in id_copies:
             target[...] = ids
@@ -112,39 +110,77 @@ def _norm_of(leaves: Leaves) -> Array:
 def _global_norm(
     xp: Namespace, arrays: list[Array], unchecked_ids: list[Array], real: DType
 ) -> Array:
-    def length_and_scale(x: Array) -> tuple[Array, Array]:
-        vector = real_vectors(xp, x, None, tuple(range(x.ndim)), real)
-        length = xp.reshape(vector.length(xp), ())
-        scale = xp.ones_like(length) if vector.scale is None else xp.reshape(vector.scale, ())
-        return length, scale
-
     # Unscaled, an array's own norm could be subnormal and lose digits.
-    lengths, scales = map(xp.stack, zip(*map(length_and_scale, arrays), strict=True))
-    scales = xp.where(lengths == 0, xp.max(scales), scales)
-    common = xp.min(scales)
-    norm = norm_formula(xp, lengths * (common / scales), None, (0,), real) / common
+    found = [squares_and_scale(xp, x, real) for x in arrays]
+    squares = xp.concat([own for own, _ in found], axis=None)
+    one = xp.ones_like(squares[:1])
+    scales = xp.concat([one if scale is None else scale for _, scale in found], axis=None)
+    total, scale, _ = at_common_scale(xp, squares, scales, (0,))
+    whole = Scaled(None, total, scale)
+    norm = whole.unless_zero(xp, whole.root(xp)) / scale
     for ids in unchecked_ids:
         norm = xp.where(strictly_rise(xp, ids), norm, math.nan)
     return norm
 
 
-@quietly
-def _clipped(
-    xp: Namespace, arrays: list[Array], floating: list[DType], norm: Array, max_norm: float
+def _clip_all(
+    call: Call, arrays: list[Array], norm: Array, max_norm: float, outs: list[Array] | None
 ) -> list[Array]:
+    xp = call.xp
+    formula = partial(_clip, *_factors(xp, norm, max_norm))
+    # Otherwise they all come first, as one array's `out` may overlap another array.
+    is_direct = outs is not None and xp is NUMPY and _can_write(outs, arrays)
+    results: list[Array] = list(outs) if outs and is_direct else [None] * len(arrays)
+
+    def clip(index: int) -> None:
+        x, dtype = arrays[index], call.floating_dtype(arrays[index])
+        result = Result(x.shape, dtype, results[index])
+        results[index] = elementwise(call, formula, (x,), dtypes.accumulator(dtype), result)
+
+    if xp is NUMPY and is_worth_threads(sum(x.size for x in arrays)):
+        run_all(clip, range(len(arrays)))
+    else:
+        for index in range(len(arrays)):
+            clip(index)
+    if outs is None or is_direct:
+        return results
+    return [
+        deliver(call, x, x.shape, dtypes.dtype_of(x), out)
+        for x, out in zip(results, outs, strict=True)
+    ]
+
+
+@quietly
+def _factors(xp: Namespace, norm: Array, max_norm: float) -> tuple[list[Array], Array]:
+    """What to multiply by, in turn, and whether the norm is under the limit."""
     limit = xp.full_like(norm, float(np.asarray(max_norm).astype(dtypes.dtype_of(norm).name)))
     is_under = (norm <= limit) & xp.isfinite(norm)
     norm = xp.where(is_under, 1.0, xp.where(xp.isinf(norm), math.nan, norm))
     limit = xp.where(is_under, 1.0, limit)
     is_tiny, root = limit / norm < SMALLEST_FACTOR, xp.sqrt(limit) / xp.sqrt(norm)
-    factors = xp.where(is_tiny, root, limit / norm), xp.where(is_tiny, root, 1.0)
+    factors = [xp.where(is_tiny, root, limit / norm), xp.where(is_tiny, root, 1.0)]
+    return factors[:1] if xp is NUMPY and not is_tiny else factors, is_under
 
-    def clip(x: Array, dtype: DType) -> Array:
-        working = dtypes.accumulator(dtype)
-        first, second = (astype(xp, one, dtypes.real_part(working)) for one in factors)
-        parts, _ = real_parts(xp, astype(xp, x, working), ())
-        result = astype(xp, joined_parts(xp, parts * first * second, like=x), dtype)
-        # Multiplying by 1 changes no bits, except where the library flushes subnormals.
-        return result if xp is NUMPY else xp.where(is_under, astype(xp, x, dtype), result)
 
-    return list(map(clip, arrays, floating))
+def _clip(
+    factors: list[Array],
+    is_under: Array,
+    xp: Namespace,
+    x: Array,
+    working: DType,
+    into: Array | None,
+) -> Array:
+    x = astype(xp, x, working)
+    result = real_parts(xp, x) if working.is_complex else x
+    for factor in factors:
+        factor = astype(xp, factor, dtypes.real_part(working))
+        result = multiply(result, factor, None if working.is_complex else into)
+    result = joined_parts(xp, result) if working.is_complex else result
+    # Multiplying by 1 changes no bits, except where the library flushes subnormals.
+    return result if xp is NUMPY else xp.where(is_under, x, result)
+
+
+def _can_write(outs: list[Array], arrays: list[Array]) -> bool:
+    """Whether each NumPy `out` lies on nothing but perhaps its own array."""
+    pairs = ({byte_bounds(out), byte_bounds(x)} for out, x in zip(outs, arrays, strict=True))
+    return are_apart(span for pair in pairs for span in pair)

@@ -11,10 +11,12 @@ from arrayops._core.all_pairs import AllPairs
 from arrayops._core.arguments import read_dout, real_dtypes
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
+from arrayops._core.evaluate import per_vector
 from arrayops._core.inputs import NUMPY
-from arrayops._core.out import deliver, read_out, read_out_pair
-from arrayops._core.primitives import quietly, zero_unless
-from arrayops._core.scaling import Scaled, dots_may_have_underflowed, root_or_one, scaled_vectors
+from arrayops._core.moments import Moments, Vectors
+from arrayops._core.out import Result, deliver, read_out, read_out_pair
+from arrayops._core.primitives import clip_to_one, zero_unless
+from arrayops._core.scaling import Scaled
 from arrayops._core.shapes import (
     as_integer,
     broadcast_axes,
@@ -76,38 +78,24 @@ def cos_sim(
         return _hand_over(call, all_pairs.from_matrix(call.xp, cosines), shape, dtype, out)
     if call.uses_kernels:
         return _cuda.cosine.cos_sim(x, y, axis, shape, dtype, out=out)
-    _, _, cosines = cosine_formula(call.xp, x, y, axis, dtypes.accumulator(dtype))
-    return deliver(call, cosines, shape, dtype, out)
-
-
-@quietly
-def cosine_formula(
-    xp: Namespace, x: Array, y: Array, axis: int, working: DType
-) -> tuple[Scaled, Scaled, Array]:
-    """Both sides at a safe scale and with all axes, and their cosines."""
-    ndim = max(x.ndim, y.ndim)
-    sides = [
-        astype(
-            xp,
-            side if side.ndim == ndim else xp.reshape(side, padded_shape(side.shape, ndim)),
-            working,
-        )
-        for side in (x, y)
+    vectors = Vectors((x, y), None, (axis,), dtypes.accumulator(dtype))
+    return per_vector(call, cosine_formula, vectors, (), Result(shape, dtype, out, None, (axis,)))[
+        0
     ]
-    for always in (False, True):
-        x, y = (scaled_vectors(xp, side, (axis,), always=always) for side in sides)
-        dots = sum_of_products(xp, x.values, y.values, (axis,))
-        if xp is not NUMPY or not dots_may_have_underflowed(dots, x, y):
-            break
-    squares = x.squares * y.squares
-    cosines = dots / root_or_one(xp, squares)
-    at_limit = xp.abs(cosines) > 1
-    if xp is not NUMPY:
-        at_limit = at_limit | (squares == 0)  # so that automatic differentiation gives 0 there
-        if x.values.shape == y.values.shape:
-            # A compiler may round the three sums of a vector with itself in different ways.
-            at_limit = at_limit | xp.all(x.values == y.values, axis=axis, keepdims=True)
-    return x, y, xp.where(at_limit, xp.sign(cosines), cosines)
+
+
+def cosine_formula(xp: Namespace, moments: Moments) -> list[Array]:
+    x, y = moments.sides
+    pairs = Scaled(None, x.squares * y.squares, None, x.are_ordinary and y.are_ordinary)
+    cosines = moments.dots / pairs.root(xp)
+    if xp is NUMPY:
+        return [clip_to_one(xp, cosines)]
+    # At a zero vector too, so that automatic differentiation gives 0 there.
+    at_limit = (xp.abs(cosines) > 1) | (pairs.squares == 0)
+    if x.values.shape == y.values.shape:
+        # A compiler may round the three sums of a vector with itself in different ways.
+        at_limit = at_limit | xp.all(x.values == y.values, axis=moments.axes, keepdims=True)
+    return [xp.where(at_limit, xp.sign(cosines), cosines)]
 
 
 def cos_sim_grad(
@@ -166,18 +154,24 @@ def cos_sim_grad(
             x, y, dout, full, axis, keepdims, x_dtype, y_dtype, out=out
         )
     dout = call.xp.reshape(dout, lined_up_shape(dout.shape, len(full), (axis,), keepdims))
-    dx, dy = _cos_sim_grad(call.xp, x, y, dout, axis, working)
-    return deliver(call, dx, x.shape, x_dtype, out[0]), deliver(call, dy, y.shape, y_dtype, out[1])
+    x_axes, y_axes = broadcast_axes(x.shape, full), broadcast_axes(y.shape, full)
+    results = (
+        Result(x.shape, x_dtype, out[0], None, x_axes),
+        Result(y.shape, y_dtype, out[1], None, y_axes),
+    )
+    dx, dy = per_vector(
+        call, _cos_sim_grad, Vectors((x, y), None, (axis,), working), (dout,), *results
+    )
+    return dx, dy
 
 
-@quietly
-def _cos_sim_grad(
-    xp: Namespace, x: Array, y: Array, dout: Array, axis: int, working: DType
-) -> tuple[Array, Array]:
-    x, y, cosines = cosine_formula(xp, x, y, axis, working)
-    weights = zero_unless(xp, x.squares * y.squares != 0, astype(xp, dout, working))
+def _cos_sim_grad(xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
+    (x, y), (cosines,) = moments.sides, cosine_formula(xp, moments)
+    weights = astype(xp, dout, dtypes.dtype_of(cosines))
+    if not (x.are_ordinary and y.are_ordinary and weights.shape == cosines.shape):
+        weights = zero_unless(xp, x.squares * y.squares != 0, weights)
     weighted_cosines = weights * cosines
-    x_inverse, y_inverse = (1 / root_or_one(xp, side.squares) for side in (x, y))
+    x_inverse, y_inverse = 1 / x.root(xp), 1 / y.root(xp)
     x_unit, y_unit = x.values * x_inverse, y.values * y_inverse
 
     def gradient(own: Scaled, inverse: Array, own_unit: Array, other_unit: Array) -> Array:
@@ -188,7 +182,7 @@ def _cos_sim_grad(
         result *= inverse
         return result if own.scale is None else result * own.scale
 
-    return gradient(x, x_inverse, x_unit, y_unit), gradient(y, y_inverse, y_unit, x_unit)
+    return [gradient(x, x_inverse, x_unit, y_unit), gradient(y, y_inverse, y_unit, x_unit)]
 
 
 def _read_pair(

@@ -1,16 +1,23 @@
 """The cosines of every row with every row, and their gradient."""
 
+import numpy as np
+
 from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, real_dtypes
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
-from arrayops._core.out import deliver, read_out, read_out_pair
+from arrayops._core.evaluate import per_vector
+from arrayops._core.inputs import NUMPY
+from arrayops._core.moments import Vectors, measure
+from arrayops._core.out import Result, deliver, read_out, read_out_pair
 from arrayops._core.primitives import clip_to_one, quietly, zero_unless
 from arrayops._core.products import accurate_product
-from arrayops._core.scaling import Scaled, scaled_vectors
+from arrayops._core.rows import slices, writable
 from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
-from arrayops._normalize import through_normalize
+from arrayops._normalize import normalize_formula, through_normalize
+
+_TILE_ELEMENTS, _TILE_COLUMNS = 1 << 20, 2048  # on NumPy
 
 
 def cos_sim_matrix(x: ArrayLike, y: ArrayLike, /, *, out: Array | None = None) -> Array:
@@ -41,14 +48,22 @@ def cos_sim_matrix(x: ArrayLike, y: ArrayLike, /, *, out: Array | None = None) -
     out = read_out(call, out, shape, dtype)
     if call.uses_kernels:
         return _cuda.cosine_matrix.cos_sim_matrix(x, y, dtype, out=out)
-    return deliver(
-        call, _cos_sim_matrix(call.xp, x, y, dtypes.accumulator(dtype)), shape, dtype, out
-    )
+    xp, working, (most_x, most_y) = call.xp, dtypes.accumulator(dtype), _tile(call.xp, x, y)
+    if shape[0] <= most_x and shape[1] <= most_y:
+        cosines = _cosines(xp, _unit_rows(call, x, working), _unit_rows(call, y, working))
+        return deliver(call, cosines, shape, dtype, out)
+    own = writable(out, (x, y))
+    result = np.empty(shape, dtypes.native_dtype(xp, dtype)) if own is None else own
+    for columns in slices(shape[1], most_y):
+        y_units = _unit_rows(call, y[columns], working)
+        for rows in slices(shape[0], most_x):
+            cosines = _cosines(xp, _unit_rows(call, x[rows], working), y_units)
+            deliver(call, cosines, cosines.shape, dtype, result[rows, columns])
+    return deliver(call, result, shape, dtype, out) if own is None else out
 
 
 @quietly
-def _cos_sim_matrix(xp: Namespace, x: Array, y: Array, working: DType) -> Array:
-    (_, x_units), (_, y_units) = _unit_rows(xp, x, working), _unit_rows(xp, y, working)
+def _cosines(xp: Namespace, x_units: Array, y_units: Array) -> Array:
     return clip_to_one(xp, accurate_product(xp, x_units, y_units.T))
 
 
@@ -93,25 +108,79 @@ def cos_sim_matrix_grad(
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
     if call.uses_kernels:
         return _cuda.cosine_matrix.cos_sim_matrix_grad(x, y, dout, x_dtype, y_dtype, out=out)
-    dx, dy = _cos_sim_matrix_grad(call.xp, x, y, dout, working)
-    return deliver(call, dx, x.shape, x_dtype, out[0]), deliver(call, dy, y.shape, y_dtype, out[1])
+    most_x, most_y = _tile(call.xp, x, y)
+    if shape[0] <= most_x and shape[1] <= most_y:
+        dx, dy = _gradients(call, x, y, dout, working, sides=2)
+        return deliver(call, dx, x.shape, x_dtype, out[0]), deliver(
+            call, dy, y.shape, y_dtype, out[1]
+        )
+    dout = np.broadcast_to(dout, shape)
+    results = []
+    for own, other, weights, dtype, given in (
+        (x, y, dout, x_dtype, out[0]),
+        (y, x, dout.T, y_dtype, out[1]),
+    ):
+        direct = writable(given, (x, y, dout))
+        result = (
+            np.empty(own.shape, dtypes.native_dtype(NUMPY, dtype)) if direct is None else direct
+        )
+        for rows in slices(len(own), _tile(NUMPY, own, other)[0]):
+            gradient = _first_gradient(call, own[rows], other, weights[rows], working)
+            deliver(call, gradient, gradient.shape, dtype, result[rows])
+        results.append((result, own.shape, dtype, given) if direct is None else None)
+    dx, dy = (
+        given if rest is None else deliver(call, *rest)
+        for rest, given in zip(results, out, strict=True)
+    )
+    return dx, dy
 
 
 @quietly
-def _cos_sim_matrix_grad(
-    xp: Namespace, x: Array, y: Array, dout: Array, working: DType
-) -> tuple[Array, Array]:
-    (x, x_units), (y, y_units) = _unit_rows(xp, x, working), _unit_rows(xp, y, working)
-    weights = zero_unless(xp, (x.squares != 0) & (y.squares.T != 0), astype(xp, dout, working))
-    return (
-        through_normalize(xp, x, accurate_product(xp, weights, y_units), (1,)),
-        through_normalize(xp, y, accurate_product(xp, weights.T, x_units), (1,)),
-    )
+def _gradients(
+    call: Call, x: Array, y: Array, dout: Array, working: DType, sides: int
+) -> list[Array]:
+    """For x, and with two `sides` for y too."""
+    xp = call.xp
+    x_units, y_units = _unit_rows(call, x, working), _unit_rows(call, y, working)
+    x_counts, y_counts = (xp.any(units != 0, axis=1) for units in (x_units, y_units))
+    weights = xp.broadcast_to(astype(xp, dout, working), (x.shape[0], y.shape[0]))
+    if xp is not NUMPY or not (x_counts.all() and y_counts.all()) or 0 in weights.strides:
+        weights = zero_unless(xp, x_counts[:, None] & y_counts, weights)
+
+    def gradient(own: Array, weights: Array, other_units: Array) -> Array:
+        pulls = accurate_product(xp, weights, other_units)
+        return through_normalize(xp, measure(xp, Vectors((own, pulls), None, (1,), working)))
+
+    return [gradient(*side) for side in [(x, weights, y_units), (y, weights.T, x_units)][:sides]]
 
 
-def _unit_rows(xp: Namespace, x: Array, working: DType) -> tuple[Scaled, Array]:
-    rows = scaled_vectors(xp, astype(xp, x, working), (1,))
-    return rows, rows.values / rows.divisor(xp)
+@quietly
+def _first_gradient(call: Call, x: Array, y: Array, dout: Array, working: DType) -> Array:
+    """For a few rows of x and any number of y, whose tiles are added up as a tree."""
+    if len(y) <= _tile(NUMPY, x, y)[1]:
+        return _gradients(call, x, y, dout, working, sides=1)[0]
+    halves = slices(len(y), -(-len(y) // 2))
+    first, second = (_first_gradient(call, x, y[half], dout[:, half], working) for half in halves)
+    return first + second
+
+
+def _unit_rows(call: Call, x: Array, working: DType) -> Array:
+    return per_vector(
+        call,
+        normalize_formula,
+        Vectors((x,), None, (1,), working),
+        (),
+        Result(x.shape, working, None),
+    )[0]
+
+
+def _tile(xp: Namespace, x: Array, y: Array) -> tuple[int, int]:
+    """The most rows of each to take at once. Tiles go in turn, as BLAS has its own threads."""
+    if xp is not NUMPY:
+        return x.shape[0], y.shape[0]
+    most = max(_TILE_ELEMENTS // max(x.shape[1], 1), 1)
+    columns = min(most, _TILE_COLUMNS)
+    return min(most, _TILE_ELEMENTS // max(min(columns, len(y)), 1)), columns
 
 
 def _matrix_shape(call: Call, x: Array, y: ArrayLike) -> Shape:

@@ -5,13 +5,16 @@ import math
 from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
+from arrayops._core.blocks import BLOCK_BYTES
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
-from arrayops._core.out import deliver, read_out
+from arrayops._core.inputs import NUMPY
+from arrayops._core.out import Result, deliver, read_out
 from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless, zeros
 from arrayops._core.results import SparseRows
-from arrayops._core.segments import Terms, rows_as_terms, sum_by_key, sum_into_rows
+from arrayops._core.rows import by_rows, update_rows, writable
+from arrayops._core.segments import Terms, rows_as_terms, sum_by_key
 from arrayops._core.tracing import is_traced
 from arrayops._core.typing import Array, ArrayLike, Bounds, Namespace, Shape
 
@@ -65,18 +68,24 @@ def embedding(
         return _cuda.embedding.embedding(table, call, lookup, shape, dtype, out=out)
     rows = find_rows(call, lookup)
     require_nan(call, rows, dtype)
-    result = gather(call.xp, table, rows.index, rows.has_gaps)
-    if rows.unreported is not None:
-        result = call.xp.where(rows.unreported[:, None], math.nan, result)
-    return deliver(call, result, shape, dtype, out)
+    xp, (index, has_gaps, unreported) = call.xp, rows
+
+    def look_up(some: slice, into: Array | None) -> Array:
+        found = gather(xp, table, index[some], has_gaps, into)
+        return found if unreported is None else xp.where(unreported[:, None], math.nan, found)
+
+    size = BLOCK_BYTES // max(shape[-1] * dtype.itemsize, 1)
+    return by_rows(call, look_up, size, Result(shape, dtype, out), (table, index))
 
 
-def gather(xp: Namespace, table: Array, index: Array, has_gaps: bool) -> Array:
+def gather(
+    xp: Namespace, table: Array, index: Array, has_gaps: bool, into: Array | None = None
+) -> Array:
     """The rows of `table` at a 1-D index. With `has_gaps`, NO_ROW gives zeros."""
     if not table.shape[0]:
         return zeros(xp, (index.shape[0], table.shape[1]), like=table)
     if not has_gaps:
-        return take_rows(xp, table, index)
+        return take_rows(xp, table, index, into)
     present = index != NO_ROW
     return zero_unless(xp, present[:, None], take_rows(xp, table, zero_unless(xp, present, index)))
 
@@ -135,9 +144,8 @@ def embedding_grad(
         )
         return SparseRows(*result) if sparse else result
     xp, rows = call.xp, find_rows(call, lookup)
-    dout = astype(xp, beside_table(xp, dout, table), dtypes.accumulator(dtype))
-    dout = xp.reshape(xp.broadcast_to(dout, dout_shape), (rows.index.shape[0], dout_shape[-1]))
-    return table_gradient(call, rows_as_terms(xp, dout), rows, lookup.rows, dtype, sparse, out)
+    terms = rows_as_terms(xp, beside_table(xp, dout, table), dout_shape, dtypes.accumulator(dtype))
+    return table_gradient(call, terms, rows, Result(table.shape, dtype, out), sparse, (dout,))
 
 
 def read_gradient_out(
@@ -156,26 +164,41 @@ def table_gradient(
     call: Call,
     terms: Terms,
     rows: RowIndex,
-    count: int,
-    dtype: DType,
+    result: Result,
     sparse: bool,
-    out: Array | None,
+    reads: tuple[Array | None, ...],
     is_spoiled: Array | None = None,
 ) -> Array | SparseRows:
-    """Add up a term for each id into a table of `count` rows, which is NaN if it `is_spoiled`."""
+    """Add up a term for each id, made from `reads`. The sums are NaN if it `is_spoiled`."""
+    (count, width), dtype, out, *_ = result
     xp = call.xp
     if sparse and is_traced(rows.index):
         raise TypeError(
             f"{call.op}: sparse is True while the ids are traced, as under jax.jit, but the shape "
             "of SparseRows depends on their values; expected sparse=False, or a call outside it."
         )
+    ids, make, size = sum_by_key(xp, terms, rows.index, None if sparse else count)
+
+    def rounded(some: slice, _: object = None) -> Array:
+        sums = make(some)
+        is_complex = dtypes.dtype_of(sums).is_complex
+        return astype(xp, xp.real(sums) if is_complex and not dtype.is_complex else sums, dtype)
+
     if sparse:
-        ids, result = sum_by_key(xp, terms, rows.index)
+        gradient = by_rows(call, rounded, size, Result((ids.shape[0], width), dtype, None), ())
     else:
-        result = sum_into_rows(xp, terms, rows.index, count)
+        own = writable(out, reads) if xp is NUMPY else None
+        if own is None:
+            gradient = xp.zeros(
+                (count, width), dtype=dtypes.native_dtype(xp, dtype), device=call.device
+            )
+        else:
+            gradient, own[...] = own, 0
+        gradient = update_rows(xp, gradient, ids, rounded, size) if count else gradient
+        if own is not None:
+            return out
     for marks in (rows.unreported, is_spoiled):
-        result = result if marks is None else xp.where(xp.any(marks), math.nan, result)
-    if dtypes.dtype_of(result).is_complex and not dtype.is_complex:
-        result = xp.real(result)
-    result = deliver(call, result, result.shape, dtype, out)
-    return SparseRows(ids, result) if sparse else result
+        gradient = gradient if marks is None else xp.where(xp.any(marks), math.nan, gradient)
+    return (
+        SparseRows(ids, gradient) if sparse else deliver(call, gradient, result.shape, dtype, out)
+    )

@@ -4,12 +4,10 @@ from arrayops import _cuda
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
 from arrayops._core.call import begin
-from arrayops._core.dtypes import astype
-from arrayops._core.out import deliver, read_out
-from arrayops._core.primitives import quietly, zero_unless
-from arrayops._core.scaling import Scaled, joined_parts, real_parts, scaled_vectors
+from arrayops._core.evaluate import per_vector
+from arrayops._core.moments import Moments, Vectors
+from arrayops._core.out import Result, read_out
 from arrayops._core.shapes import read_axes
-from arrayops._core.summation import sum_of_products
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
 
 
@@ -44,14 +42,13 @@ def normalize(x: ArrayLike, /, *, axis: int | Axes | None = -1, out: Array | Non
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.units.normalize(x, axes, dtype, out=out)
-    result = _normalize(call.xp, astype(call.xp, x, dtypes.accumulator(dtype)), axes)
-    return deliver(call, result, x.shape, dtype, out)
+    vectors = Vectors((x,), None, axes, dtypes.accumulator(dtypes.real_part(dtype)))
+    return per_vector(call, normalize_formula, vectors, (), Result(x.shape, dtype, out))[0]
 
 
-@quietly
-def _normalize(xp: Namespace, x: Array, axes: Axes) -> Array:
-    vectors = scaled_vectors(xp, *real_parts(xp, x, axes))
-    return joined_parts(xp, vectors.values / vectors.divisor(xp), like=x)
+def normalize_formula(xp: Namespace, moments: Moments) -> list[Array]:
+    (x,) = moments.sides
+    return [moments.joined(xp, x.values / x.divisor(xp))]
 
 
 def normalize_grad(
@@ -88,30 +85,27 @@ def normalize_grad(
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.units.normalize_grad(x, dout, axes, dtype, out=out)
-    x, dout = (astype(call.xp, one, dtypes.accumulator(dtype)) for one in (x, dout))
-    return deliver(call, _normalize_grad(call.xp, x, dout, axes), x.shape, dtype, out)
+    sides = x, dout if dout.shape == x.shape else call.xp.broadcast_to(dout, x.shape)
+    vectors = Vectors(sides, None, axes, dtypes.accumulator(dtypes.real_part(dtype)))
+    return per_vector(call, _normalize_grad, vectors, (), Result(x.shape, dtype, out))[0]
 
 
-@quietly
-def _normalize_grad(xp: Namespace, x: Array, dout: Array, axes: Axes) -> Array:
-    dout, _ = real_parts(xp, xp.broadcast_to(dout, x.shape), axes)
-    parts, axes = real_parts(xp, x, axes)
-    vectors = scaled_vectors(xp, parts, axes)
-    result = through_normalize(xp, vectors, dout, axes)
-    return joined_parts(xp, zero_unless(xp, vectors.squares != 0, result), like=x)
+def _normalize_grad(xp: Namespace, moments: Moments) -> list[Array]:
+    return [moments.joined(xp, moments.sides[0].unless_zero(xp, through_normalize(xp, moments)))]
 
 
-def through_normalize(xp: Namespace, x: Scaled, dout: Array, axes: Axes) -> Array:
-    """The gradient for real vectors, given that of their unit vectors."""
+def through_normalize(xp: Namespace, moments: Moments) -> Array:
+    """The gradient for the first side, if the second is that for its unit vectors."""
+    x, dout = moments.sides
     divisor = x.divisor(xp)
-    units = x.values / divisor
-    dout, _, dout_scale = scaled_vectors(xp, dout, axes)
-    result = (dout - units * sum_of_products(xp, units, dout, axes)) / divisor
-    if dout_scale is None:
+    result = x.values * (-(moments.dots / divisor) / divisor)
+    result += dout.values
+    result = result / divisor
+    if dout.scale is None:
         return result if x.scale is None else result * x.scale
     if x.scale is None:
-        return result / dout_scale
+        return result / dout.scale
     # Scales that pull in opposite ways go together, or one could take the result out of range.
-    are_opposed = (x.scale > 1) == (dout_scale > 1)
-    first = xp.where(are_opposed, x.scale / dout_scale, x.scale)
-    return result * first * xp.where(are_opposed, 1.0, 1 / dout_scale)
+    are_opposed = (x.scale > 1) == (dout.scale > 1)
+    first = xp.where(are_opposed, x.scale / dout.scale, x.scale)
+    return result * first * xp.where(are_opposed, 1.0, 1 / dout.scale)

@@ -1,5 +1,6 @@
 """The L2 norm and its square, and their gradients."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_dtype, read_non_negative, read_where
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
+from arrayops._core.evaluate import elementwise, per_vector
 from arrayops._core.inputs import NUMPY
-from arrayops._core.out import deliver, read_out
-from arrayops._core.primitives import make_complex, quietly, zero_unless
-from arrayops._core.scaling import Scaled, joined_parts, real_parts, scaled_vectors
+from arrayops._core.moments import Moments, Vectors, joined_parts, real_parts
+from arrayops._core.out import Result, read_out
+from arrayops._core.primitives import multiply
 from arrayops._core.shapes import lined_up_shape, read_axes, reduced_shape
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace, Shape
 
@@ -62,19 +64,16 @@ def squared_l2_norm(
     out = read_out(call, out, shape, dtype)
     if call.uses_kernels:
         return _cuda.norms.norm(x, mask, axes, shape, dtype, None, out=out)
-    result = _squared_l2_norm(call.xp, x, mask, axes, dtypes.accumulator(dtype))
-    return deliver(call, result, shape, dtype, out)
+    vectors = Vectors((x,), mask, axes, dtypes.accumulator(dtype))
+    return per_vector(call, _squared_l2_norm, vectors, (), Result(shape, dtype, out, None, axes))[0]
 
 
-@quietly
-def _squared_l2_norm(
-    xp: Namespace, x: Array, mask: Array | None, axes: Axes, working: DType
-) -> Array:
-    _, squares, scale = real_vectors(xp, x, mask, axes, working)
+def _squared_l2_norm(xp: Namespace, moments: Moments) -> list[Array]:
+    _, squares, scale, _ = moments.sides[0]
     if scale is None:
-        return squares
+        return [squares]
     unit = 1 / scale
-    return squares * unit * unit
+    return [squares * unit * unit]
 
 
 def squared_l2_norm_grad(
@@ -120,17 +119,19 @@ def squared_l2_norm_grad(
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.norms.squared_l2_norm_grad(x, dout, mask, dtype, out=out)
-    result = _squared_l2_norm_grad(call.xp, x, dout, dtypes.accumulator(dtypes.real_part(dtype)))
-    return deliver(call, result, x.shape, dtype, out, mask)
+    real, result = dtypes.accumulator(dtypes.real_part(dtype)), Result(x.shape, dtype, out, mask)
+    return elementwise(call, _squared_l2_norm_grad, (x, dout), real, result)
 
 
-@quietly
-def _squared_l2_norm_grad(xp: Namespace, x: Array, dout: Array, working: DType) -> Array:
+def _squared_l2_norm_grad(
+    xp: Namespace, x: Array, dout: Array, working: DType, into: Array | None
+) -> Array:
+    dout = astype(xp, dout, working)
     if dtypes.dtype_of(x).is_complex:
-        parts = (_squared_l2_norm_grad(xp, part(x), dout, working) for part in (xp.real, xp.imag))
-        return make_complex(xp, *parts)
+        parts = real_parts(xp, astype(xp, x, dtypes.with_imaginary_part(working)))
+        return joined_parts(xp, _squared_l2_norm_grad(xp, parts, dout[..., None], working, None))
     # Doubling comes last: 2 * dout could overflow where the result doesn't.
-    result = astype(xp, x, working) * astype(xp, dout, working)
+    result = multiply(astype(xp, x, working), dout, into)
     result += result
     return result
 
@@ -179,17 +180,17 @@ def l2_norm(
     out = read_out(call, out, shape, dtype)
     if call.uses_kernels:
         return _cuda.norms.norm(x, mask, axes, shape, dtype, eps, out=out)
-    result = norm_formula(call.xp, x, mask, axes, dtypes.accumulator(dtype), eps)
-    return deliver(call, result, shape, dtype, out)
+    vectors = Vectors((x,), mask, axes, dtypes.accumulator(dtype))
+    return per_vector(
+        call, partial(_l2_norm, eps), vectors, (), Result(shape, dtype, out, None, axes)
+    )[0]
 
 
-@quietly
-def norm_formula(
-    xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType, eps: float = 0.0
-) -> Array:
-    vectors = real_vectors(xp, x, mask, axes, real)
-    norm = vectors.length(xp) if vectors.scale is None else vectors.length(xp) / vectors.scale
-    return xp.hypot(norm, eps * xp.ones_like(norm)) if eps else norm
+def _l2_norm(eps: float, xp: Namespace, moments: Moments) -> list[Array]:
+    (x,) = moments.sides
+    norm = x.unless_zero(xp, x.root(xp))
+    norm = norm if x.scale is None else norm / x.scale
+    return [xp.hypot(norm, eps * xp.ones_like(norm)) if eps else norm]
 
 
 def l2_norm_grad(
@@ -238,39 +239,27 @@ def l2_norm_grad(
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.units.l2_norm_grad(x, dout, mask, axes, dtype, eps, out=out)
-    real = dtypes.accumulator(dtypes.real_part(dtype))
-    result = _l2_norm_grad(call.xp, x, dout, mask, axes, real, eps)
-    return deliver(call, result, x.shape, dtype, out, mask)
+    vectors = Vectors((x,), mask, axes, dtypes.accumulator(dtypes.real_part(dtype)))
+    return per_vector(
+        call, partial(_l2_norm_grad, eps), vectors, (dout,), Result(x.shape, dtype, out, mask)
+    )[0]
 
 
-@quietly
-def _l2_norm_grad(
-    xp: Namespace, x: Array, dout: Array, mask: Array | None, axes: Axes, real: DType, eps: float
-) -> Array:
-    parts, axes = _as_real(xp, x, mask, axes, real)
-    vectors, dout = scaled_vectors(xp, parts, axes), astype(xp, dout, real)
-    dout = dout[..., None] if dtypes.dtype_of(x).is_complex else dout
-    weights, divisors = zero_unless(xp, vectors.squares != 0, dout), vectors.divisor(xp, eps)
+def _l2_norm_grad(eps: float, xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
+    (x,) = moments.sides
+    real = dtypes.dtype_of(x.squares)
+    dout = astype(xp, dout, real)
+    weights = x.unless_zero(xp, dout[..., None] if moments.is_complex else dout)
+    divisors = x.divisor(xp, eps)
     ratios = weights / divisors
-    factors = ratios if vectors.scale is None else ratios * vectors.scale
+    factors = ratios if x.scale is None else ratios * x.scale
     # One factor is best, as x over its length may underflow where the result doesn't.
     is_normal = xp.minimum(xp.abs(ratios), xp.abs(factors)) >= float(np.finfo(real.name).tiny)
     is_fit = (is_normal & xp.isfinite(factors)) | (weights == 0)
-    result = parts * factors
+    result = moments.unscaled * factors
     if xp is not NUMPY or not is_fit.all():
-        result = xp.where(is_fit, result, vectors.values / divisors * weights)
-    return joined_parts(xp, result, like=x)
-
-
-def real_vectors(xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType) -> Scaled:
-    return scaled_vectors(xp, *_as_real(xp, x, mask, axes, real))
-
-
-def _as_real(
-    xp: Namespace, x: Array, mask: Array | None, axes: Axes, real: DType
-) -> tuple[Array, Axes]:
-    working = dtypes.with_imaginary_part(real) if dtypes.dtype_of(x).is_complex else real
-    return real_parts(xp, zero_unless(xp, mask, astype(xp, x, working)), axes)
+        result = xp.where(is_fit, result, x.values / divisors * weights)
+    return [moments.joined(xp, result)]
 
 
 def _norm_dtype(call: Call, x: Array, requested: Any) -> DType:

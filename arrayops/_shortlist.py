@@ -13,18 +13,25 @@ import array_api_compat as compat
 import numpy as np
 
 from arrayops._core import dtypes
+from arrayops._core.blocks import READ_ONLY_BLOCK_BYTES
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.inputs import NUMPY
+from arrayops._core.moments import Vectors, measure
 from arrayops._core.primitives import arange, matmul, placement, put_rows, quietly, take_rows
-from arrayops._core.ranking import top_columns
+from arrayops._core.ranking import marked_columns, top_columns
 from arrayops._core.results import TopK
+from arrayops._core.rows import slices, update_rows
 from arrayops._core.scaling import Scaled, are_safe_norms, scaled_vectors
+from arrayops._core.summation import SHORT_ROW, sum_of_products
 from arrayops._core.tracing import fold_rows, is_traced, traced_if
 from arrayops._core.typing import Array, Namespace
 from arrayops._cosine import cosine_formula
 
 _PIECE = 1 << 22  # elements in any one temporary
+_MOST_ROWS = 1 << 20  # at once
 _QUERIES_AT_ONCE = 256
+# For this many queries, NumPy finds norms and products in one pass over the table, on our threads.
+_FEW_QUERIES = 4
 _SPARE = 6  # rows on a first shortlist beyond those needed, so that it is usually enough
 
 
@@ -58,33 +65,30 @@ class Search:
         excluded: Array | None,
     ) -> TopK:
         xp, (count, width) = self.xp, queries.shape
-        if not count or not self.k:
-            return self.nothing(count, like=table)
+        found = self.nothing(count, like=table)
         barred = 0 if excluded is None else excluded.shape[1]
-        at_once = min(max(_PIECE // 4 // max(width, self.k + barred), 1), _QUERIES_AT_ONCE, count)
-        found = []
-        for start in range(0, count, at_once):
-            rows = slice(start, min(start + at_once, count))
+        at_once = min(_PIECE // 4 // max(width, self.k, barred, 1), _QUERIES_AT_ONCE)
+        for rows in slices(count if self.k else 0, at_once):
             exact = astype(xp, queries[rows, :], self.working)
             scaled = scaled_vectors(xp, exact, (1,))
             units = astype(xp, scaled.values / scaled.divisor(xp), self.rough)
-            some = _Queries(
-                exact,
-                units,
-                scaled.squares == 0,
-                excluded if excluded is None else excluded[rows, :],
+            own_excluded = (
+                excluded if excluded is None else astype(xp, excluded[rows, :], self.index)
             )
-            best = fold_rows(
+            some = _Queries(exact, units, scaled.squares == 0, own_excluded)
+            is_streamed = xp is NUMPY and len(exact) <= _FEW_QUERIES
+            values, indices = fold_rows(
                 partial(self.improve, some),
                 self.nothing(exact.shape[0], like=table),
                 (table, norms, mask),
-                max(_PIECE // max(at_once, width), 1),
+                min(max(_PIECE // max(exact.shape[0], 1 if is_streamed else width), 1), _MOST_ROWS),
                 traced=is_traced(units) or is_traced(table),
             )
-            found.append(
-                best._replace(indices=xp.where(best.values == -math.inf, -1, best.indices))
+            indices = xp.where(values == -math.inf, -1, indices)
+            found = TopK(
+                put_rows(xp, found.values, rows, values), put_rows(xp, found.indices, rows, indices)
             )
-        return TopK(*(xp.concat(parts) for parts in zip(*found, strict=True)))
+        return found
 
     def nothing(self, count: int, like: Array) -> TopK:
         return TopK(
@@ -110,13 +114,24 @@ class Search:
     ) -> TopK:
         """The best of `best` and of some rows, the first of which has the index `start`."""
         xp = self.xp
-        scores = self.rough_scores(queries, rows, norms, mask)
-        count = self.k + _SPARE + (0 if queries.excluded is None else queries.excluded.shape[1])
-        count = min(count, self.most_candidates(queries, best, scores))
+        scores = self.rough_scores(queries.units, rows, norms, mask)
+        if queries.excluded is not None:
+            scores = self.strike(scores, queries.excluded - start)
+        count = self.k + _SPARE
+        if xp is NUMPY and (
+            few := marked_columns(self.are_candidates(queries, best, scores), 4 * count)
+        ):
+            columns, are_real = few
+            return (
+                self.merge(best, queries, start, rows, columns, are_real) if columns.size else best
+            )
+        count = min(
+            count, rows.shape[0] if xp is NUMPY else self.most_candidates(queries, best, scores)
+        )
         if not count:
             return best
         columns, shortlisted = top_columns(xp, scores, count)
-        best = self.merge(best, queries, start, rows, columns, shortlisted)
+        best = self.merge(best, queries, start, rows, columns, shortlisted > -math.inf)
         if count == rows.shape[0]:
             return best
 
@@ -125,8 +140,8 @@ class Search:
             wanted = self.most_candidates(some, best, own_scores)
             if wanted <= count:
                 return best
-            rest = (one[:, count:] for one in top_columns(xp, own_scores, wanted))
-            return self.merge(best, some, start, rows, *rest)
+            rest, rest_scores = (one[:, count:] for one in top_columns(xp, own_scores, wanted))
+            return self.merge(best, some, start, rows, rest, rest_scores > -math.inf)
 
         # Where rows are nearly alike, those past the shortlist's end may still belong.
         is_open = self.are_candidates(queries, best, shortlisted[:, -1:])[:, 0]
@@ -142,22 +157,46 @@ class Search:
         return best
 
     def rough_scores(
-        self, queries: _Queries, rows: Array, norms: Array | None, mask: Array | None
+        self, units: Array, rows: Array, norms: Array | None, mask: Array | None
     ) -> Array:
         """Cosines to within `margin`, and -inf for rows that can't be returned."""
-        xp, rows = self.xp, astype(self.xp, rows, self.rough)
-        if norms is not None and xp is NUMPY and are_safe_norms(norms, self.rough):
-            scaled = Scaled(rows, np.square(norms, dtype=self.rough.name)[:, None], None)
-        else:
-            scaled = scaled_vectors(xp, rows, (1,))
-        divisors = scaled.divisor(xp).T
-        if mask is not None:
-            divisors = xp.where(mask, divisors, math.nan)
-        scores = matmul(xp, queries.units, scaled.values.T)
-        scores /= divisors
-        if xp is NUMPY:
-            return np.fmax(scores, -math.inf, out=scores)
-        return xp.where(xp.isnan(scores), -math.inf, scores)
+        xp = self.xp
+        is_streamed = xp is NUMPY and len(units) <= _FEW_QUERIES
+
+        def scores_of(some: slice) -> Array:
+            own = astype(xp, rows[some, :], self.rough)
+            if norms is not None and xp is NUMPY and are_safe_norms(norms[some], self.rough):
+                scaled = Scaled(own, np.square(norms[some], dtype=self.rough.name)[:, None], None)
+            else:
+                scaled = scaled_vectors(xp, own, (1,))
+            divisors = scaled.divisor(xp).T
+            if mask is not None:
+                divisors = xp.where(mask[some], divisors, math.nan)
+            if is_streamed:
+                scores = sum_of_products(xp, units[:, None], scaled.values[None], (2,))[..., 0]
+            else:
+                scores = matmul(xp, units, scaled.values.T)
+            scores /= divisors
+            if xp is NUMPY:
+                return np.fmax(scores, -math.inf, out=scores)
+            return xp.where(xp.isnan(scores), -math.inf, scores)
+
+        if not is_streamed:
+            return scores_of(slice(None))
+        scores = np.empty((len(units), len(rows)), self.rough.name)
+        size = READ_ONLY_BLOCK_BYTES // max(rows.shape[1] * self.rough.itemsize, 1)
+        return update_rows(xp, scores.T, None, lambda some: scores_of(some).T, size).T
+
+    def strike(self, scores: Array, columns: Array) -> Array:
+        """Put -inf at each query's columns, where those are in range."""
+        xp, (count, length) = self.xp, scores.shape
+        places = xp.reshape(columns + arange(xp, count, like=columns)[:, None] * length, (-1,))
+        in_range = xp.reshape((columns >= 0) & (columns < length), (-1,))
+        places = xp.where(in_range, places, -1) if compat.is_jax_namespace(xp) else places[in_range]
+        marks = xp.full(
+            (places.shape[0], 1), -math.inf, dtype=scores.dtype, device=placement(scores)
+        )
+        return xp.reshape(put_rows(xp, xp.reshape(scores, (-1, 1)), places, marks), scores.shape)
 
     def are_candidates(self, queries: _Queries, best: TopK, scores: Array) -> Array:
         """Whether rows with these rough scores could still displace one of the best."""
@@ -177,7 +216,13 @@ class Search:
         return int(self.xp.max(counts))
 
     def merge(
-        self, best: TopK, queries: _Queries, start: Any, rows: Array, columns: Array, scores: Array
+        self,
+        best: TopK,
+        queries: _Queries,
+        start: Any,
+        rows: Array,
+        columns: Array,
+        are_real: Array,
     ) -> TopK:
         """The best of `best` and of the rows that `columns` picks for a query, scored exactly."""
         xp, (count, width) = self.xp, queries.exact.shape
@@ -185,22 +230,19 @@ class Search:
 
         def rescore(values: Array, first: Any, some: Array) -> Array:
             picked = xp.reshape(take_rows(xp, rows, xp.reshape(some, (-1,))), (*some.shape, width))
-            cosines = cosine_formula(xp, picked, queries.exact, 2, self.working)[2][..., 0]
-            is_barred = xp.isnan(cosines)
-            if queries.excluded is not None:
-                is_barred |= xp.any((start + some)[..., None] == queries.excluded, axis=2)
-            places = first + arange(xp, some.shape[0], like=some)
-            return put_rows(xp, values, places, xp.where(is_barred, -math.inf, cosines))
+            sides = [_widened(xp, side) for side in (picked, queries.exact)]
+            (cosines,) = cosine_formula(xp, measure(xp, Vectors(sides, None, (2,), self.working)))
+            cosines = xp.where(xp.isnan(cosines), -math.inf, cosines)[..., 0]
+            return put_rows(xp, values, first + arange(xp, some.shape[0], like=some), cosines)
 
-        barred = 0 if queries.excluded is None else queries.excluded.shape[1]
         values = fold_rows(
             rescore,
             xp.zeros(columns.shape[::-1], dtype=best.values.dtype, device=placement(rows)),
             (columns.T,),
-            max(_PIECE // 4 // (count * max(width, barred, 1)), 1),
+            max(_PIECE // 4 // (count * max(width, SHORT_ROW)), 1),
             traced=is_traced(columns),
         )
-        values = xp.where(scores == -math.inf, -math.inf, values.T)
+        values = xp.where(are_real, values.T, -math.inf)
         both = TopK(
             *(xp.concat(pair, axis=1) for pair in zip(best, (values, start + columns), strict=True))
         )
@@ -208,3 +250,10 @@ class Search:
         by_value = xp.argsort(-xp.take_along_axis(both.values, order, axis=1), axis=1, stable=True)
         order = xp.take_along_axis(order, by_value[:, : self.k], axis=1)
         return TopK(*(xp.take_along_axis(one, order, axis=1) for one in both))
+
+
+def _widened(xp: Namespace, x: Array) -> Array:
+    """Vectors with zeros added, if they are so short that equal ones might round differently."""
+    if xp is not NUMPY or x.shape[-1] > SHORT_ROW:
+        return x
+    return np.concat([x, np.zeros((*x.shape[:-1], SHORT_ROW + 1 - x.shape[-1]), x.dtype)], axis=-1)

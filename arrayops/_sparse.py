@@ -14,7 +14,8 @@ from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import read_out
-from arrayops._core.primitives import beside_table, put_rows, quietly, take_rows, zero_unless
+from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
+from arrayops._core.rows import update_rows
 from arrayops._core.segments import rows_as_terms, sum_by_key
 from arrayops._core.shapes import require_broadcast
 from arrayops._core.typing import Array, ArrayLike, Bounds, Namespace, Shape
@@ -118,11 +119,16 @@ def _scatter_add(
     working: DType,
     alpha: float,
 ) -> Array:
-    values = xp.broadcast_to(astype(xp, beside_table(xp, values, table), working), shape)
-    values = xp.reshape(values, (rows.index.shape[0], shape[-1]))
+    if xp is NUMPY and np.may_share_memory(values, table):
+        values = values.copy()
+    terms = rows_as_terms(xp, beside_table(xp, values, table), shape, working)
+    ids, make, size = sum_by_key(xp, terms, rows.index, table.shape[0])
+
+    def updated(some: slice) -> Array:
+        sums = make(some) if alpha == 1 else make(some) * alpha
+        held = take_rows(xp, table, zero_unless(xp, ids[some] != NO_ROW, ids[some]))
+        return astype(xp, astype(xp, held, working) + sums, dtypes.dtype_of(table))
+
     if table.shape[0]:
-        ids, sums = sum_by_key(xp, rows_as_terms(xp, values), rows.index)
-        sums = sums if alpha == 1 else sums * alpha
-        sums = astype(xp, take_rows(xp, table, zero_unless(xp, ids != NO_ROW, ids)), working) + sums
-        table = put_rows(xp, table, ids, astype(xp, sums, dtypes.dtype_of(table)))
+        table = update_rows(xp, table, ids, updated, size)
     return table if rows.unreported is None else xp.where(xp.any(rows.unreported), math.nan, table)

@@ -1,5 +1,6 @@
 """Row sums and column sums."""
 
+from functools import partial
 from typing import Any
 
 import array_api_compat as compat
@@ -9,9 +10,10 @@ from arrayops._core import dtypes
 from arrayops._core.arguments import read_dtype, read_where
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
+from arrayops._core.evaluate import elementwise
 from arrayops._core.inputs import NUMPY
-from arrayops._core.out import deliver, read_out
-from arrayops._core.primitives import quietly, zero_unless
+from arrayops._core.out import Result, read_out
+from arrayops._core.primitives import zero_unless
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
@@ -86,7 +88,9 @@ def _checked_sum(call: Call, x: Array, axes: Axes, where: Any, requested: Any, o
     out = read_out(call, out, shape, dtype)
     if call.uses_kernels:
         return _cuda.sums.sum_over(x, mask, axes, shape, working, dtype, out=out)
-    return deliver(call, _sum(call.xp, x, mask, axes, working), shape, dtype, out)
+    return elementwise(
+        call, partial(_sum, axes), (x, mask), working, Result(shape, dtype, out, None, axes)
+    )
 
 
 def _sum_dtype(call: Call, own: DType, requested: Any) -> DType:
@@ -106,10 +110,11 @@ def _widest_integer(call: Call, dtype: DType) -> DType:
     return signed
 
 
-@quietly
-def _sum(xp: Namespace, x: Array, mask: Array | None, axes: Axes, working: DType) -> Array:
+def _sum(axes: Axes, xp: Namespace, x: Array, mask: Array | None, working: DType, _: None) -> Array:
     if working.is_floating:
         return sum_over(xp, zero_unless(xp, mask, astype(xp, x, working)), axes)
     if xp is not NUMPY:  # NumPy widens as it goes, with no copy
         x = astype(xp, x, working)
-    return xp.sum(zero_unless(xp, mask, x), axis=axes, dtype=dtypes.native_dtype(xp, working))
+    return xp.sum(
+        zero_unless(xp, mask, x), axis=axes, dtype=dtypes.native_dtype(xp, working), keepdims=True
+    )

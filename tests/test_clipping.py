@@ -250,3 +250,9 @@ def test_arrays_that_are_all_empty(xp):
     clipped, norm = ao.clip_by_global_norm([make(xp, np.zeros((0, 3)), "float32")] * 2, 1)
     assert [tuple(one.shape) for one in clipped] == [(0, 3)] * 2
     assert_equal(xp, norm, 0, "float32")
+
+
+def test_numpy_scalars_count_as_arrays_in_any_order():
+    small, large = np.float32(1), np.float64(1e100)
+    for leaves in ([small, large], [large, small], [np.ones(1, "float32"), large]):
+        assert ao.global_norm(leaves) == large

@@ -250,3 +250,17 @@ def test_exclusions_outside_the_table_are_refused(xp):
 def test_bad_arguments(keywords, error, message):
     with pytest.raises(error, match=f"cos_sim_topk: {message}"):
         search(np, **keywords)
+
+
+@only("numpy")
+def test_scratch_does_not_grow_with_ties_queries_or_exclusions(xp):
+    tied = np.broadcast_to(np.ones(1), (2**22, 1))
+    peak, found = peak_bytes(xp, lambda: ao.cos_sim_topk(np.ones(1), tied, 5))
+    assert found.indices.tolist() == [0, 1, 2, 3, 4]
+    assert peak < 256e6
+    queries, exclude = np.ones((20_000, 2), "float32"), np.zeros((20_000, 400), "int32")
+    peak, found = peak_bytes(
+        xp, lambda: ao.cos_sim_topk(queries, queries[:200], 200, exclude=exclude)
+    )
+    assert found.indices[-1].tolist() == [*range(1, 200), -1]
+    assert peak - found.values.nbytes - found.indices.nbytes < 32e6

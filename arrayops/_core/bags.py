@@ -86,6 +86,9 @@ class Slices(NamedTuple):
         edges = arange(call.xp, math.prod(bags.shape) + 1, like=index) * bags.length
         return cls(edges, bags.length, None)
 
+    def part(self, some: slice) -> "Slices":
+        return self._replace(edges=self.edges[some.start : some.stop + 1])
+
     def reduce(self, xp: Namespace, terms: Terms, *, is_max: bool = False) -> Array:
         if self.length is None:
             return reduce_slices(xp, terms, self.edges, is_max)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayops._core import halves
 from arrayops._core.typing import Array, Namespace
 
 
@@ -31,6 +32,7 @@ DTYPES["bfloat16"] = DType("bfloat16", "f", 2)
 
 BOOL = DTYPES["bool"]
 INT64 = DTYPES["int64"]
+FLOAT16 = DTYPES["float16"]
 FLOAT32 = DTYPES["float32"]
 FLOAT64 = DTYPES["float64"]
 
@@ -60,6 +62,11 @@ def astype(xp: Namespace, x: Array, dtype: DType) -> Array:
     native = native_dtype(xp, dtype)
     if x.dtype == native:
         return x
+    if type(x) is np.ndarray and x.size >= halves.FEWEST_ELEMENTS:
+        if x.dtype == np.float16 and dtype is FLOAT32:
+            return halves.widen(x)
+        if x.dtype == np.float32 and dtype is FLOAT16:
+            return halves.narrow(x)
     with np.errstate(all="ignore"):
         return xp.astype(x, native)
 

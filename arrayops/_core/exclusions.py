@@ -32,17 +32,20 @@ def read_exclude(call: Call, exclude: Any, queries: int, rows: int) -> Exclusion
 
 
 def find_excluded(call: Call, exclusions: Exclusions | None) -> Array | None:
-    """A row of checked indices for each query, beside the table. A traced bad one bars nothing."""
+    """A row of checked indices for each query, beside the table.
+
+    On NumPy they keep their dtype. A traced bad one bars nothing.
+    """
     if exclusions is None:
         return None
     given, xp, queries, rows = exclusions
     lowest = 0 if getattr(dtypes.recognise(given.dtype), "kind", "i") == "u" else NO_ROW
     ids = given if xp is NUMPY else dtypes.astype(xp, given, call.default_dtype("indexing"))
-    bad = xp.reshape((ids < lowest) | (ids >= rows), (-1,))
-    if known(xp.any(bad)):
+    if 0 not in ids.shape and known((xp.min(ids) < lowest) | (xp.max(ids) >= rows)):
+        bad = xp.reshape((ids < lowest) | (ids >= rows), (-1,))
         raise IndexError(
             f"{call.op}: {first_bad(xp, 'exclude', given, bad)}; expected a row in [0, {rows}), or "
             "-1 as padding."
         )
-    ids = call.from_host(ids.astype(np.int64)) if xp is NUMPY else ids
+    ids = call.from_host(ids.astype(np.int64)) if xp is not call.xp else ids
     return call.xp.broadcast_to(ids, (queries, ids.shape[-1]))

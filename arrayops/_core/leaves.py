@@ -3,6 +3,8 @@
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from arrayops._core import dtypes, trees
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
@@ -45,7 +47,13 @@ def read_leaves(op: str, tree: Any) -> Leaves | None:
     if call is None or None in map(dtypes.recognise, natives):
         named = dict(zip(trees.leaf_names(tree, "arrays"), values, strict=True))
         call, *values = begin(op, **named)
-        real = _widest_real(call, _natives([x for x in values if not is_scalar(x)]))
+        # Beside NumPy arrays, a NumPy float is as likely a 0-d result as a weak scalar.
+        counted = [
+            x
+            for x in values
+            if not is_scalar(x) or (call.xp is NUMPY and isinstance(x, np.inexact))
+        ]
+        real = _widest_real(call, _natives(counted))
         values = [call.beside(x, real) if is_scalar(x) else x for x in values]
         natives = _natives(values)
     ids = (_read_sparse_ids(call, given[index].ids, values[index]) for index in sparse)

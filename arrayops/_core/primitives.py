@@ -13,10 +13,13 @@ from arrayops._core.typing import Array, Namespace
 
 # Formulas pass through inf and NaN on the way to right results, so NumPy must not warn of them.
 quietly = np.errstate(all="ignore")
+_FEW_ELEMENTS = 4096
 
 
 def placement(x: Array) -> Any:
     """The `device=` for a new array that is to be used with `x`."""
+    if type(x) is np.ndarray:
+        return "cpu"
     if not compat.is_jax_array(x):
         return compat.device(x)
     # JAX brings an unplaced array to the others. A sharding would fit only arrays shaped like x.
@@ -53,6 +56,11 @@ def select(xp: Namespace, condition: Array, a: Array, b: Array) -> Array:
     if xp is not NUMPY and compat.is_torch_namespace(xp) and dtypes.dtype_of(a).kind == "u":
         signed = getattr(xp, dtypes.dtype_of(a).name.removeprefix("u"))
         return xp.where(condition, a.view(signed), b.view(signed)).view(a.dtype)
+    if xp is NUMPY and a.size > _FEW_ELEMENTS and a.dtype == b.dtype and a.itemsize <= 8:
+        # np.where branches on each element, which is ten times slower for an irregular mask.
+        a_bits, b_bits = a.view(f"i{a.itemsize}"), b.view(f"i{a.itemsize}")
+        chosen = (a_bits ^ b_bits) * condition ^ b_bits if b.ndim or b_bits else a_bits * condition
+        return chosen.view(a.dtype)
     return xp.where(condition, a, b)
 
 
@@ -65,26 +73,48 @@ def clear(xp: Namespace, unwanted: Array, result: Array) -> Array:
     """`result` with 0 where `unwanted` is true. It must be a new array, which NumPy overwrites."""
     if xp is not NUMPY or not result.ndim:
         return zero_unless(xp, ~unwanted, result)
-    np.copyto(result, 0, where=unwanted)
+    if np.count_nonzero(unwanted):
+        np.copyto(result, 0, where=unwanted)
     return result
 
 
-def take_rows(xp: Namespace, x: Array, index: Array) -> Array:
-    """The rows of `x` at the 1-D `index`, which must be in bounds."""
-    if xp is NUMPY and not (x.flags.c_contiguous and x.flags.aligned):
-        return x[index]  # np.take would copy all of x first
+def multiply(a: Array, b: Array, into: Array | None) -> Array:
+    """`a * b`, in the NumPy array `into` if there is one."""
+    return a * b if into is None else np.multiply(a, b, out=into)
+
+
+def times_sign(xp: Namespace, x: Array, factor: Array, into: Array | None) -> Array:
+    """`sign(x) * factor` for two arrays of one dtype, except that it may be anything at a zero."""
+    if xp is not NUMPY or x.size <= _FEW_ELEMENTS or x.dtype.kind != "f" or np.isnan(x.max()):
+        return multiply(xp.sign(x), factor, into)
+    # NumPy's sign takes three times as long as flipping the bit.
+    bits = f"i{x.itemsize}"
+    result = np.bitwise_and(
+        x.view(bits), np.iinfo(bits).min, out=into if into is None else into.view(bits)
+    )
+    result ^= factor.view(bits)
+    return result.view(x.dtype)
+
+
+def take_rows(xp: Namespace, x: Array, index: Array, into: Array | None = None) -> Array:
+    """The rows of `x` at the 1-D `index`, which must be in bounds. NumPy may put them `into`."""
+    if xp is NUMPY and x.flags.c_contiguous and x.flags.aligned:
+        return x.take(index, 0, into if into is None or into.dtype == x.dtype else None, "clip")
+    if xp is NUMPY:  # whose take would copy all of x first
+        return x[index]
     return xp.take(x, index, axis=0)
 
 
-def put_rows(xp: Namespace, x: Array, index: Array, rows: Array) -> Array:
+def put_rows(xp: Namespace, x: Array, index: Array | slice, rows: Array) -> Array:
     """`x` with `rows` at the distinct `index`, in place unless it is JAX's, which skips any -1."""
     if compat.is_jax_namespace(xp):
-        return x.at[xp.where(index < 0, x.shape[0], index)].set(rows, mode="drop")
+        index = index if isinstance(index, slice) else xp.where(index < 0, x.shape[0], index)
+        return x.at[index].set(rows, mode="drop")
     if compat.is_torch_namespace(xp) and dtypes.dtype_of(x).kind == "u":
         signed = getattr(xp, dtypes.dtype_of(x).name.removeprefix("u"))
         x.view(signed)[index] = rows.view(signed)
-    elif xp is NUMPY or compat.is_torch_namespace(xp):
-        x[index] = rows
+    elif xp is NUMPY or compat.is_torch_namespace(xp) or isinstance(index, slice):
+        x[index, ...] = rows
     elif index.shape[0]:  # the standard can't assign to a list of rows
         order = xp.argsort(index)
         index, every = xp.take(index, order), arange(xp, x.shape[0], like=index)
@@ -94,9 +124,22 @@ def put_rows(xp: Namespace, x: Array, index: Array, rows: Array) -> Array:
     return x
 
 
+def sort_with_order(xp: Namespace, keys: Array) -> tuple[Array, Array]:
+    """Integers from -1 up, sorted, and the stable order that sorts them."""
+    bits = keys.shape[0].bit_length()
+    if xp is NUMPY and len(keys) > _FEW_ELEMENTS // 8 and int(keys.max()) >> (62 - bits) <= 0:
+        # NumPy sorts with SIMD only if it needn't be stable, so each key carries its position.
+        packed = np.sort(keys << bits | np.arange(len(keys)))
+        return packed >> bits, packed & ((1 << bits) - 1)
+    order = keys.argsort(kind="stable") if xp is NUMPY else xp.argsort(keys, stable=True)
+    return xp.take(keys, order), order
+
+
 def clip_to_one(xp: Namespace, result: Array) -> Array:
     """`result` kept within [-1, 1]. It must be a new array, which NumPy overwrites."""
-    return np.clip(result, -1, 1, out=result) if xp is NUMPY else xp.clip(result, -1.0, 1.0)
+    if xp is NUMPY:
+        return np.minimum(np.maximum(result, -1, out=result), 1, out=result)
+    return xp.clip(result, -1.0, 1.0)
 
 
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from arrayops._core.primitives import arange
 from arrayops._core.typing import Array, Namespace
 
@@ -30,3 +32,20 @@ def top_columns(xp: Namespace, scores: Array, count: int) -> tuple[Array, Array]
     order = xp.argsort(-scores, axis=1, stable=True)[:, :count]
     columns = order if columns is None else xp.take_along_axis(columns, order, axis=1)
     return columns, xp.take_along_axis(scores, order, axis=1)
+
+
+def marked_columns(marks: Array, most: int) -> tuple[Array, Array] | None:
+    """The columns that each row of a NumPy mask marks, padded, and which are not padding.
+
+    None if a row has more than `most`.
+    """
+    if np.count_nonzero(marks) > len(marks) * most:
+        return None
+    rows, found = np.divmod(np.flatnonzero(marks), marks.shape[1])
+    counts = np.bincount(rows, minlength=len(marks))
+    if counts.max() > most:
+        return None
+    is_marked = np.arange(counts.max()) < counts[:, None]
+    columns = np.zeros(is_marked.shape, np.intp)
+    columns[is_marked] = found
+    return columns, is_marked

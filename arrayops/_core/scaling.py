@@ -3,13 +3,11 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import make_complex, opaque, zero_unless
+from arrayops._core.primitives import opaque, zero_unless
 from arrayops._core.shapes import reduced_shape
-from arrayops._core.summation import axes_last, sum_of_products
+from arrayops._core.summation import axes_last, sum_of_products, sum_over
 from arrayops._core.typing import Array, Axes, Namespace
 
 # By itemsize. Two sums of squares within 2**±this can be multiplied.
@@ -27,66 +25,78 @@ class Scaled(NamedTuple):
     values: Array
     squares: Array  # the sum of the squares of each vector in `values`
     scale: Array | None  # None stands for 1
+    are_ordinary: bool = False  # known to be finite and not zero, which saves some steps
 
-    def length(self, xp: Namespace) -> Array:
-        """The norm of each vector in `values`. Automatic differentiation gives 0 at a zero one."""
-        return zero_unless(xp, self.squares != 0, root_or_one(xp, self.squares))
+    def root(self, xp: Namespace) -> Array:
+        """The length of each vector in `values`, or else 1, which differentiation can pass."""
+        return xp.sqrt(
+            self.squares if self.are_ordinary else xp.where(self.squares == 0, 1.0, self.squares)
+        )
+
+    def unless_zero(self, xp: Namespace, x: Array) -> Array:
+        """`x`, and 0 for a zero vector. It may or may not be broadcast to the vectors."""
+        return x if self.are_ordinary else zero_unless(xp, self.squares != 0, x)
 
     def divisor(self, xp: Namespace, eps: float = 0.0) -> Array:
         """What makes unit vectors of `values`: 0 of zero vectors, and NaN of infinite ones."""
-        length = root_or_one(xp, self.squares)
+        length = self.root(xp)
         if eps:
             length = xp.hypot(
                 length, eps * (xp.ones_like(length) if self.scale is None else self.scale)
             )
+        if self.are_ordinary:
+            return length
         return xp.where(
             self.squares == 0, math.inf, xp.where(xp.isinf(self.squares), math.nan, length)
         )
 
 
-def root_or_one(xp: Namespace, squares: Array) -> Array:
-    """A length that is safe to divide by, and that automatic differentiation can pass through."""
-    return xp.sqrt(xp.where(squares == 0, 1.0, squares))
-
-
-def real_parts(xp: Namespace, x: Array, axes: Axes) -> tuple[Array, Axes]:
-    """Vectors along `axes` as real ones: a complex array gets a last axis for its two parts."""
-    if not dtype_of(x).is_complex:
-        return x, axes
-    if xp is NUMPY:
-        return np.asarray(x)[..., None].view(x.real.dtype), (*axes, x.ndim)
-    return xp.stack([xp.real(x), xp.imag(x)], axis=-1), (*axes, x.ndim)
-
-
-def joined_parts(xp: Namespace, parts: Array, like: Array) -> Array:
-    """What undoes `real_parts(like)`."""
-    return make_complex(xp, parts[..., 0], parts[..., 1]) if dtype_of(like).is_complex else parts
-
-
-def scaled_vectors(xp: Namespace, x: Array, axes: Axes, *, always: bool = False) -> Scaled:
+def scaled_vectors(xp: Namespace, x: Array, axes: Axes, always: bool = False) -> Scaled:
     """Scale the float32 or float64 vectors that lie along `axes`."""
     # Only NumPy can look before it scales: elsewhere that would wait for a GPU or break tracing.
-    if (xp is NUMPY and not always) or 0 in x.shape:
-        squares = sum_of_products(xp, x, x, axes)
-        if 0 in x.shape or _needs_no_scale(x, squares, axes):
-            return Scaled(x, squares, None)
+    if 0 in x.shape:
+        return Scaled(x, sum_of_products(xp, x, x, axes), None)
+    if xp is NUMPY and not always:
+        squares, limit = sum_of_products(xp, x, x, axes), 2.0 ** _SAFE_EXPONENT[x.itemsize]
+        smallest, largest = extremes(squares)
+        if largest < limit and (smallest > 1 / limit or _are_zero(x, squares <= 1 / limit, axes)):
+            return Scaled(x, squares, None, smallest > 1 / limit)
     x = opaque(xp, x)
-    limit = 2.0 ** _SCALE_EXPONENT[dtype_of(x).itemsize]
-    peak = xp.max(xp.abs(x), axis=axes, keepdims=True) if axes else xp.abs(x)
-    scale = 2.0 ** -xp.floor(xp.log2(xp.clip(peak, 1 / limit, limit)))
+    scale = _scale_for(xp, xp.max(xp.abs(x), axis=axes, keepdims=True) if axes else xp.abs(x))
     values = x * scale
     return Scaled(values, sum_of_products(xp, values, values, axes), scale)
 
 
-def _needs_no_scale(x: Array, squares: Array, axes: Axes) -> bool:
-    limit = 2.0 ** _SAFE_EXPONENT[x.itemsize]
-    if not squares.max() < limit:
-        return False
-    if squares.min() > 1 / limit:
-        return True
-    # Zero vectors are common, as padding, and exact as they are.
-    small = (squares <= 1 / limit).reshape(reduced_shape(x.shape, axes, False))
-    return not axes_last(NUMPY, x, axes)[small].any()
+def _scale_for(xp: Namespace, peak: Array) -> Array:
+    limit = 2.0 ** _SCALE_EXPONENT[dtype_of(peak).itemsize]
+    return 2.0 ** -xp.floor(xp.log2(xp.clip(peak, 1 / limit, limit)))
+
+
+def at_common_scale(
+    xp: Namespace, squares: Array, scales: Array, axes: Axes
+) -> tuple[Array, Array, Array]:
+    """Join the parts of vectors: their squares and scale, and what each part's scale changes by."""
+    parts = Scaled(None, squares, scales)
+    lengths = parts.unless_zero(xp, parts.root(xp)) / scales  # roughly: it may be inf or subnormal
+    peak = xp.max(lengths, axis=axes, keepdims=True)
+    limit = 2.0 ** (_SAFE_EXPONENT[dtype_of(squares).itemsize] // 3)
+    scale = xp.where((peak < limit) & ((peak > 1 / limit) | (peak == 0)), 1.0, _scale_for(xp, peak))
+    factors = zero_unless(xp, squares != 0, scale / scales)
+    return sum_over(xp, squares * factors * factors, axes), scale, factors
+
+
+def extremes(x: Array) -> tuple[float, float]:
+    """Of a NumPy array that isn't empty; NaN if it holds that. On a small one, min is slower."""
+    if x.size == 1:
+        return (x.item(),) * 2
+    return x.item(x.argmin()), x.item(x.argmax())
+
+
+def _are_zero(x: Array, are_small: Array, axes: Axes) -> bool:
+    """Zero vectors are common, as padding, and exact as they are."""
+    return not axes_last(NUMPY, x, axes)[
+        are_small.reshape(reduced_shape(x.shape, axes, False))
+    ].any()
 
 
 def are_safe_norms(norms: Array, dtype: DType) -> bool:
@@ -101,7 +111,7 @@ def dots_may_have_underflowed(dots: Array, x: Scaled, y: Scaled) -> bool:
         return False
     smallest = 2.0 ** -_TINY_DOT_EXPONENT[dots.itemsize]
     sizes = abs(dots)
-    if sizes.min() >= smallest:
+    if sizes.item(sizes.argmin()) >= smallest:
         return False
     squares = x.squares * y.squares
     return bool(((sizes < smallest) & (squares > 0) & (squares < 2.0**-20)).any())

@@ -5,13 +5,23 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import array_api_compat as compat
+import numpy as np
 
+from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import arange, placement, put_rows, take_rows, zero_unless, zeros
+from arrayops._core.primitives import (
+    arange,
+    placement,
+    put_rows,
+    sort_with_order,
+    take_rows,
+    zero_unless,
+    zeros,
+)
+from arrayops._core.rows import update_rows
 from arrayops._core.summation import sum_over
-from arrayops._core.tracing import is_traced
-from arrayops._core.typing import Array, Namespace
+from arrayops._core.typing import Array, Namespace, Shape
 
 # Elements in a piece. NumPy's stay in the cache; other libraries pay more for each call.
 _NUMPY_PIECE, _PIECE = 1 << 18, 1 << 23
@@ -24,99 +34,108 @@ class Terms(NamedTuple):
     count: int  # type: ignore[assignment]
     width: int
 
-    def none(self, xp: Namespace, positions: Array) -> Array:
-        """No rows, but their dtype and device."""
-        return self.at(zeros(xp, (0,), like=positions))
+    def zeros(self, xp: Namespace, count: int, positions: Array) -> Array:
+        """Rows with the dtype and device of the terms."""
+        return zeros(xp, (count, self.width), like=self.at(positions[:0]))
 
 
-def rows_as_terms(xp: Namespace, rows: Array) -> Terms:
-    return Terms(lambda positions: take_rows(xp, rows, positions), *rows.shape)
+def rows_as_terms(xp: Namespace, x: Array, shape: Shape, dtype: DType) -> Terms:
+    """The rows of `x`, broadcast to `shape`, with no copy of them all on NumPy."""
+    count, width = math.prod(shape[:-1]), shape[-1]
+    x = x if x.shape == shape else xp.broadcast_to(x, shape)
+    if xp is NUMPY and x.ndim > 2 and not x.flags.c_contiguous:
+        return Terms(
+            lambda at: astype(xp, x[np.unravel_index(at, shape[:-1])], dtype), count, width
+        )
+    rows = x if x.ndim == 2 else xp.reshape(x, (count, width))
+    if xp is not NUMPY:  # PyTorch can't gather wide unsigned integers
+        rows = astype(xp, rows, dtype)
+    return Terms(lambda at: astype(xp, take_rows(xp, rows, at), dtype), count, width)
+
+
+def piece_rows(xp: Namespace, width: int) -> int:
+    return max((_NUMPY_PIECE if xp is NUMPY else _PIECE) // max(width, 1), 1)
 
 
 def reduce_evenly(xp: Namespace, terms: Terms, starts: Array, length: int, is_max: bool) -> Array:
     """The sum or the maximum of the `length` terms from each start. None give zeros."""
-    count = starts.shape[0]
+    count, most = starts.shape[0], max(piece_rows(xp, terms.width), 2)
     if not count or not length:
-        return zeros(xp, (count, terms.width), like=terms.none(xp, starts))
-    together = _piece_rows(xp, terms) // length
-    if count > max(together, 1):
-        step = max(together, 1)
-        pieces = (starts[first : min(first + step, count)] for first in range(0, count, step))
-        return xp.concat([reduce_evenly(xp, terms, piece, length, is_max) for piece in pieces])
-    if not together:
-        half = length // 2
-        first = reduce_evenly(xp, terms, starts, half, is_max)
-        second = reduce_evenly(xp, terms, starts + half, length - half, is_max)
-        return xp.maximum(first, second) if is_max else first + second
-    rows = terms.at(xp.reshape(arange(xp, length, like=starts)[:, None] + starts, (-1,)))
-    if length > 1:
-        rows = xp.reshape(rows, (length, count * terms.width))
-        rows = xp.max(rows, axis=0) if is_max else sum_over(xp, rows, (0,))
+        return terms.zeros(xp, count, starts)
+    if count > (together := max(most // length, 1)):
+        return update_rows(
+            xp, terms.zeros(xp, count, starts), None,
+            lambda some: reduce_evenly(xp, terms, starts[some], length, is_max), together,
+        )  # fmt: skip
+    if length <= most:
+        positions = starts if length == 1 else arange(xp, length, like=starts)[:, None] + starts
+        rows = terms.at(xp.reshape(positions, (-1,)))
+    else:  # one long segment, whose pieces are reduced first
+        pieces, left_over = divmod(length, most)
+        parts = [
+            reduce_evenly(xp, terms, starts + arange(xp, pieces, like=starts) * most, most, is_max)
+        ]
+        if left_over:
+            parts.append(reduce_evenly(xp, terms, starts + pieces * most, left_over, is_max))
+        rows, length = xp.concat(parts), pieces + bool(left_over)
+    if length == 1:
+        return rows
+    rows = xp.reshape(rows, (length, count * terms.width))
+    rows = xp.max(rows, axis=0) if is_max else sum_over(xp, rows, (0,))
     return xp.reshape(rows, (count, terms.width))
 
 
 def reduce_slices(xp: Namespace, terms: Terms, edges: Array, is_max: bool = False) -> Array:
     """Row k is the sum or maximum of the terms from `edges[k]` up to `edges[k + 1]`, or else 0."""
     starts, lengths = edges[:-1], edges[1:] - edges[:-1]
-    if compat.is_jax_namespace(xp) and terms.count and starts.shape[0]:
+    if not terms.count or not starts.shape[0]:
+        return terms.zeros(xp, starts.shape[0], edges)
+    if compat.is_jax_namespace(xp):
         result = _scan_slices(xp, terms, edges, 0, terms.count, is_max)
         return zero_unless(xp, (lengths > 0)[:, None], result)
-    result = zeros(xp, (starts.shape[0], terms.width), like=terms.none(xp, edges))
-    if not terms.count or not starts.shape[0]:
-        return result
+
     # All the slices of one length make one dense reduction.
-    (filled,) = xp.nonzero(lengths)
-    filled = xp.take(filled, xp.argsort(xp.take(lengths, filled), stable=True))
-    starts, lengths = xp.take(starts, filled), xp.take(lengths, filled)
+    lengths, order = sort_with_order(xp, lengths)
     runs = _run_edges(xp, lengths)
+    if runs.shape[0] == 2:
+        return reduce_evenly(xp, terms, starts, int(lengths[0]), is_max)
+    result = terms.zeros(xp, starts.shape[0], edges)
     for run in range(runs.shape[0] - 1):
-        first, end = int(runs[run]), int(runs[run + 1])
-        length = int(lengths[first])
-        step = max(_piece_rows(xp, terms) // length, 1)
-        for piece in (slice(start, min(start + step, end)) for start in range(first, end, step)):
-            reduced = reduce_evenly(xp, terms, starts[piece], length, is_max)
-            result = put_rows(xp, result, filled[piece], reduced)
+        which, length = order[int(runs[run]) : int(runs[run + 1])], int(lengths[runs[run]])
+        if length:
+            reduced = reduce_evenly(xp, terms, xp.take(starts, which), length, is_max)
+            result = put_rows(xp, result, which, reduced)
     return result
 
 
-def sum_into_rows(xp: Namespace, terms: Terms, keys: Array, count: int) -> Array:
-    """Row k of the `count` rows returned is the sum of the terms whose key is k."""
-    terms, keys = _sorted(xp, terms, keys)
-    return reduce_slices(xp, terms, _places(xp, keys, arange(xp, count + 1, like=keys)))
+class SumsByKey(NamedTuple):
+    keys: Array  # distinct and in order
+    make: Callable[[slice], Array]  # the sums for some of them
+    size: int  # how many to make at once
 
 
-def sum_by_key(xp: Namespace, terms: Terms, keys: Array) -> tuple[Array, Array]:
-    """The distinct keys but NO_ROW, in order, and the sum of the terms of each.
+def sum_by_key(xp: Namespace, terms: Terms, keys: Array, bound: int | None = None) -> SumsByKey:
+    """The sum of the terms of each key but NO_ROW.
 
-    While JAX traces, there is a row for every term, and those to spare have the key NO_ROW.
+    Given a `bound` that the keys are below, JAX gets shapes that no value decides: as many rows as
+    there could be, with the key NO_ROW for those to spare.
     """
-    terms, keys = _sorted(xp, terms, keys)
-    if is_traced(keys):
-        distinct = xp.unique(keys, size=terms.count, fill_value=NO_ROW)
-        edges = xp.where(
-            (distinct == NO_ROW) & (xp.arange(terms.count) > 0),
-            terms.count,
-            _places(xp, keys, distinct),
-        )
-        return distinct, reduce_slices(xp, terms, xp.append(edges, terms.count))
-    edges = _run_edges(xp, keys)
-    if terms.count and keys[0] == NO_ROW:
-        edges = edges[1:]
-    return xp.take(keys, edges[:-1]), reduce_slices(xp, terms, edges)
-
-
-def _piece_rows(xp: Namespace, terms: Terms) -> int:
-    return max((_NUMPY_PIECE if xp is NUMPY else _PIECE) // max(terms.width, 1), 1)
-
-
-def _sorted(xp: Namespace, terms: Terms, keys: Array) -> tuple[Terms, Array]:
-    order = xp.argsort(keys, stable=True)
+    keys, order = sort_with_order(xp, keys)
     in_order = terms._replace(at=lambda positions: terms.at(xp.take(order, positions)))
-    return in_order, xp.take(keys, order)
-
-
-def _places(xp: Namespace, sorted_values: Array, wanted: Array) -> Array:
-    return xp.astype(xp.searchsorted(sorted_values, wanted), wanted.dtype)
+    if bound is not None and compat.is_jax_namespace(xp) and terms.count:
+        distinct = xp.unique(keys, size=min(terms.count, bound + 1), fill_value=NO_ROW)
+        is_spare = (distinct == NO_ROW) & (xp.arange(distinct.shape[0]) > 0)
+        starts = xp.where(is_spare, terms.count, xp.searchsorted(keys, distinct))
+        edges = xp.astype(xp.append(starts, terms.count), keys.dtype)
+    else:
+        edges = _run_edges(xp, keys)
+        edges = edges[1:] if terms.count and keys[0] == NO_ROW else edges
+        distinct = xp.take(keys, edges[:-1])
+    return SumsByKey(
+        distinct,
+        lambda some: reduce_slices(xp, in_order, edges[some.start : some.stop + 1]),
+        2 * piece_rows(xp, terms.width) if xp is NUMPY else distinct.shape[0],
+    )
 
 
 def _run_edges(xp: Namespace, sorted_values: Array) -> Array:
@@ -132,7 +151,7 @@ def _scan_slices(
 ) -> Array:
     """What each slice has of the terms from `first` to `end`, in shapes that no value decides."""
     combine, nothing = (xp.maximum, -math.inf) if is_max else (xp.add, 0)
-    if end - first > max(_piece_rows(xp, terms), edges.shape[0]):
+    if end - first > max(piece_rows(xp, terms.width), edges.shape[0]):
         middle = (first + end) // 2
         halves = ((first, middle), (middle, end))
         return combine(*(_scan_slices(xp, terms, edges, *half, is_max) for half in halves))

@@ -57,6 +57,7 @@ def lined_up_shape(shape: Shape, ndim: int, axes: Axes, keepdims: bool) -> Shape
     return tuple(1 if axis in axes else next(sizes) for axis in range(ndim))
 
 
+@lru_cache(maxsize=1024)
 def broadcast_axes(shape: Shape, full: Shape) -> Axes:
     """The axes of `full` along which an array of `shape` repeats."""
     padded = padded_shape(shape, len(full))

@@ -14,11 +14,21 @@ from arrayops._core.shapes import reduced_shape
 from arrayops._core.typing import Array, Axes, Namespace
 
 _RUN = 8
-_BLAS_RUN = 256  # BLAS spreads a run over 16 or more SIMD lanes
+_NUMPY_RUN = 16
+# BLAS spreads a dot product over 16 or more SIMD lanes. Rows longer than the first go in runs of
+# the second, as NumPy releases the GIL only if it has 500 of them.
+_BLAS_ROW, _BLAS_RUN = 1024, 256
+# Many rows this short go to a matrix product, which may round equal rows in different ways.
+SHORT_ROW = 16
+_MANY_ROWS = 256
+_ONE_THREAD_PRODUCT = 8192  # elements, above which BLAS may start threads of its own
 _PRODUCT_BUDGET = 1 << 20  # elements of a broadcast product that may always exist at once
 
 
 def sum_over(xp: Namespace, x: Array, axes: Axes) -> Array:
+    is_short = len(axes) == 1 and x.shape[axes[0]] <= 2 * _NUMPY_RUN
+    if xp is NUMPY and is_short and (x.strides[axes[0]] != x.itemsize or x.size <= _MANY_ROWS):
+        return np.add.reduce(x, axes, keepdims=True)
     total = _sum_last_axis(xp, axes_last(xp, x, _in_memory_order(xp, x, axes)))
     return xp.reshape(total, reduced_shape(x.shape, axes, True))
 
@@ -27,6 +37,15 @@ def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
     """The sum of `a * b`, for real arrays of one rank, without building a large outer product."""
     if not axes:
         return a * b
+    if (
+        xp is NUMPY
+        and axes == (a.ndim - 1,)
+        and a.shape[-1] == b.shape[-1]
+        and a.strides[-1] == b.strides[-1] == a.itemsize
+    ):
+        return _blas_dot(a, b)[..., None]
+    if xp is NUMPY and a is b and len(axes) == a.ndim and a.flags.forc:
+        return _blas_dot(*[a.ravel("K")] * 2).reshape((1,) * a.ndim)
     shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
     if xp is NUMPY and all(a.shape[axis] == b.shape[axis] for axis in axes):
         order = _in_memory_order(xp, a, axes)
@@ -62,24 +81,53 @@ def _in_memory_order(xp: Namespace, x: Array, axes: Axes) -> Axes:
 
 
 def _sum_last_axis(xp: Namespace, x: Array) -> Array:
-    if xp is NUMPY and x.flags.c_contiguous and x.flags.aligned:
-        return np.add.reduce(x, axis=-1)  # pairwise, in this layout alone
-    while x.shape[-1] > _RUN:
-        runs = x.shape[-1] // _RUN
-        whole = runs * _RUN
-        sums = xp.sum(xp.reshape(x[..., :whole], (*x.shape[:-1], _RUN, runs)), axis=-2)
+    if xp is NUMPY and x.strides[-1] == x.itemsize and x.flags.aligned:
+        if x.dtype.char in "fd" and x.size >= _MANY_ROWS * SHORT_ROW:
+            return _blas_dot(x, None)
+        if x.flags.c_contiguous:
+            return np.add.reduce(x, axis=-1)  # pairwise, in this layout alone
+    run = _NUMPY_RUN if xp is NUMPY else _RUN
+    while x.shape[-1] > run:
+        runs = x.shape[-1] // run
+        whole = runs * run
+        sums = xp.sum(xp.reshape(x[..., :whole], (*x.shape[:-1], run, runs)), axis=-2)
         x = sums if whole == x.shape[-1] else xp.concat([sums, x[..., whole:]], axis=-1)
     return xp.sum(x, axis=-1)
 
 
-def _blas_dot(a: Array, b: Array) -> Array:
-    runs, left_over = divmod(a.shape[-1], _BLAS_RUN)
-    if a.shape[-1] <= _BLAS_RUN:
-        return np.vecdot(a, b)
-    whole = runs * _BLAS_RUN
-    a_runs, b_runs = (x[..., :whole].reshape(*x.shape[:-1], runs, _BLAS_RUN) for x in (a, b))
-    total = _sum_last_axis(NUMPY, np.vecdot(a_runs, b_runs))
-    return total + np.vecdot(a[..., whole:], b[..., whole:]) if left_over else total
+def _blas_dot(a: Array, b: Array | None) -> Array:
+    """Along the last axis, which is contiguous. None stands for ones."""
+    length = a.shape[-1]
+    if length <= SHORT_ROW and max(a.size, 0 if b is None else b.size) >= _MANY_ROWS * SHORT_ROW:
+        if b is None or b.size == length:
+            return _short_dots(a, np.ones(length, a.dtype) if b is None else b.reshape(length))
+        if a.shape == b.shape:
+            return _short_dots(a * b, np.ones(length, a.dtype))
+    if length <= _BLAS_ROW:
+        return np.vecdot(a, np.ones(length, a.dtype) if b is None else b)
+    run = _BLAS_ROW if length >= 512 * _BLAS_ROW else _BLAS_RUN
+    runs, left_over = divmod(length, run)
+    whole = runs * run
+    a_runs, b_runs = (
+        x if x is None else x[..., :whole].reshape(*x.shape[:-1], runs, run) for x in (a, b)
+    )
+    total = np.add.reduce(np.ascontiguousarray(_blas_dot(a_runs, b_runs)), axis=-1)
+    if not left_over:
+        return total
+    return total + np.vecdot(
+        a[..., whole:], np.ones(left_over, a.dtype) if b is None else b[..., whole:]
+    )
+
+
+def _short_dots(x: Array, vector: Array) -> Array:
+    """A call of BLAS for each row would cost more than the row."""
+    rows, each = x.reshape(-1, len(vector)), _ONE_THREAD_PRODUCT // len(vector)
+    dots, whole = np.empty(len(rows), x.dtype), len(rows) // each * each
+    np.matmul(
+        rows[:whole].reshape(-1, each, len(vector)), vector, out=dots[:whole].reshape(-1, each)
+    )
+    np.matmul(rows[whole:], vector, out=dots[whole:])
+    return dots.reshape(x.shape[:-1])
 
 
 def _halves(x: Array, axis: int) -> tuple[Array, Array]:

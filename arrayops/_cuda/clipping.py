@@ -2,7 +2,6 @@
 
 import struct
 from functools import lru_cache
-from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from arrayops._core.dtypes import FLOAT64, DType, accumulator, dtype_of, real_part, recognise
 from arrayops._core.leaves import Leaves
+from arrayops._core.out import are_apart
 from arrayops._core.scaling import SMALLEST_FACTOR
 from arrayops._core.typing import Array
 from arrayops._cuda import batches, memory, reduce
@@ -118,5 +118,8 @@ def _can_write(outs: list[Array], arrays: list[Array], natives: list[Any]) -> bo
         if out.dtype != native or not is_alike or out.data.ptr % native.itemsize:
             return False
         is_in_place = out.data.ptr == x.data.ptr and out.dtype == x.dtype
-        spans += [(one.data.ptr, one.nbytes) for one in ((out,) if is_in_place else (out, x))]
-    return all(start + size <= later for (start, size), (later, _) in pairwise(sorted(spans)))
+        spans += [
+            (one.data.ptr, one.data.ptr + one.nbytes)
+            for one in ((out,) if is_in_place else (out, x))
+        ]
+    return are_apart(spans)

@@ -22,7 +22,7 @@ from arrayops._cuda.products import Gemm, blas_form, gemm, transposed
 _SCORES_BYTES = 1 << 28
 _MOST_ROWS = 1 << 24  # in a chunk, so that a float32 can count them
 _MOST_CONVERTED = 1 << 25  # elements of a table that cuBLAS can't read where it is
-_MOST_QUERIES, _MOST_FOR_QUERIES = 1024, 1 << 22  # at once, and their elements or results
+_MOST_QUERIES, _MOST_FOR_QUERIES = 1024, 1 << 20  # at once, and their elements or results
 _ENOUGH_THREADS, _USUAL_GROUPS, _GROUPS_TO_A_RESULT = 1 << 18, 16384, 8
 _MOST_COUNTED = 2048  # results that are put in order by counting; more are sorted
 _RANKED_BYTES, _PEAK_BYTES, _PROGRESS_BYTES = 16, 8, 16

@@ -1,0 +1,84 @@
+"""Filling the results of an op block by block: straight into `out`, where that is safe."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.blocks import Blocks
+from arrayops._core.call import Call
+from arrayops._core.dtypes import DType
+from arrayops._core.inputs import NUMPY
+from arrayops._core.out import Result, deliver
+from arrayops._core.shapes import reduced_shape
+from arrayops._core.summation import sum_over
+from arrayops._core.typing import Array
+
+
+class _Target(NamedTuple):
+    """What the blocks write for one result: its `out`, a new array, or partial sums."""
+
+    array: Array
+    dtype: DType  # to round to
+    is_out: bool
+
+    @classmethod
+    def of(
+        cls, result: Result, blocks: Blocks, working: DType, reads: Sequence[Array | None]
+    ) -> "_Target":
+        shape = reduced_shape(blocks.shape, result.reduced, True)
+        if (partials := blocks.partials_shape(shape)) != shape:
+            return cls(np.empty(partials, working.name), working, False)
+        if result.out is not None:
+            out = np.asarray(result.out).reshape(shape)  # adds axes of length 1, so it is a view
+            if not any(_is_spoiled_by(out, x) for x in (*reads, result.mask)):
+                return cls(out, result.dtype, True)
+        # The axes lie in memory as those of the input do.
+        order = blocks.outermost_first if not result.reduced else range(len(shape))
+        new = np.empty([shape[axis] for axis in order], dtypes.native_dtype(NUMPY, result.dtype))
+        return cls(new.transpose(np.argsort(order)), result.dtype, False)
+
+    def put(self, call: Call, found: Array, place: Array, mask: Array | None) -> None:
+        if mask is None or self.is_out:
+            deliver(call, found, place.shape, self.dtype, place, mask)
+        else:
+            place[...] = deliver(call, found, place.shape, self.dtype, None, mask)
+
+    def finish(self, call: Call, result: Result) -> Array:
+        if self.is_out:
+            return result.out
+        is_partial = self.array.size > math.prod(result.shape)
+        array = sum_over(NUMPY, self.array, result.reduced) if is_partial else self.array
+        return deliver(call, array, *result[:3], None if result.out is None else result.mask)
+
+
+def fill(
+    call: Call,
+    blocks: Blocks,
+    formula: Callable[[Sequence[Any], Sequence[Array]], Sequence[Array]],
+    operands: Sequence[Array | None],
+    working: DType,
+    results: Sequence[Result],
+) -> list[Array]:
+    """Deliver `formula(pieces of the operands, places of the results)` for every block."""
+    targets = [_Target.of(result, blocks, working, operands) for result in results]
+    count = len(results)
+
+    def on_block(*pieces: Any) -> None:
+        places, masks = pieces[:count], pieces[count : 2 * count]
+        found = formula(pieces[2 * count :], places)
+        for target, *own in zip(targets, found, places, masks, strict=True):
+            target.put(call, *own)
+
+    blocks.run(on_block, *(one.array for one in targets), *(one.mask for one in results), *operands)
+    return [target.finish(call, result) for target, result in zip(targets, results, strict=True)]
+
+
+def _is_spoiled_by(out: Array, x: Array | None) -> bool:
+    """Whether one block could write what another has still to read."""
+    if x is None or not np.may_share_memory(out, x):
+        return False
+    layouts = {(one.ctypes.data, one.shape, one.strides, one.itemsize) for one in (out, x)}
+    return len(layouts) > 1

@@ -1,0 +1,148 @@
+"""Large NumPy input, which is cut into blocks. Most tests shrink the blocks to a few elements."""
+
+import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
+import numpy as np
+import pytest
+import test_properties
+from cases import cases_where, check, every_form
+from support import LAYOUTS, as_tuple, assert_all_accurate, lay_out, only, peak_bytes, random_values
+
+import arrayops as ao
+from arrayops._core import dtypes
+
+pytestmark = only("numpy")
+SHAPE = (21, 19)
+FAMILIES = [value for name, value in vars(test_properties).items() if name.endswith("_family")]
+
+
+@pytest.fixture(params=[24, 400], ids=lambda size: f"{size} bytes")
+def _tiny_blocks(request, monkeypatch):
+    """In the smaller ones, vectors are too long to stay whole."""
+    for name, value in {
+        "_core.blocks._FEWEST_ELEMENTS": 4,
+        "_core.blocks._SHORTEST_RUN": 2,
+        "_core.blocks._FEWEST_SUMMED": 2,
+        "_core.evaluate.BLOCK_BYTES": request.param,
+        "_core.evaluate.READ_ONLY_BLOCK_BYTES": 2 * request.param,
+        "_core.halves.FEWEST_ELEMENTS": 2,
+        "_core.primitives._FEW_ELEMENTS": 1,
+        "_core.segments._NUMPY_PIECE": request.param // 4,
+        "_cosine_matrix._TILE_ELEMENTS": request.param // 4,
+        "_embedding.BLOCK_BYTES": request.param,
+        "_shortlist.READ_ONLY_BLOCK_BYTES": request.param,
+        "_shortlist._PIECE": 4 * request.param,
+    }.items():
+        monkeypatch.setattr(f"arrayops.{name}", value)
+
+
+in_tiny_blocks = pytest.mark.usefixtures("_tiny_blocks")
+
+
+@in_tiny_blocks
+@every_form
+def test_dtypes_and_layouts(xp, case, rng):
+    for dtype in ["float16", "bfloat16", "float64", "int8", *["complex64"] * case.takes_complex]:
+        case.check(xp, *case.arguments(rng, SHAPE, dtype))
+    for layout in LAYOUTS if "ragged" not in case.form else ["stepped"]:
+        case.check(xp, *case.arguments(rng, SHAPE, "float32"), layout=layout)
+
+
+@in_tiny_blocks
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_calls(xp, family):
+    test_properties.try_examples(xp, family, 25)
+
+
+@in_tiny_blocks
+@cases_where(lambda case: case.takes("out"))
+@pytest.mark.parametrize("shift", [0, 1, None])
+def test_out_may_be_strided_or_overlap_an_input(xp, case, shift, rng):
+    args = case.arguments(rng, SHAPE, "float32")
+    expected = case.expected(xp, *args)
+    for shared in (k for k, arg in enumerate(args) if arg.dtype.kind == "f"):
+        arrays = list(args)
+        outs = [lay_out(xp, np.full(one.value.shape, 7, one.dtype), "stepped") for one in expected]
+        if shift is not None:
+            buffer = np.append(args[shared], np.zeros(1000, "float32"))
+            arrays[shared] = buffer[: args[shared].size].reshape(args[shared].shape)
+            outs[0] = buffer[shift : shift + outs[0].size].reshape(outs[0].shape)
+        case.op(*arrays, out=outs[0] if len(outs) == 1 else tuple(outs))
+        assert_all_accurate(xp, tuple(outs), expected)
+
+
+@in_tiny_blocks
+@cases_where(lambda case: case.takes("where") and case.is_gradient)
+def test_where_keeps_what_out_held(xp, case, rng):
+    args, mask = case.arguments(rng, SHAPE, "float32"), rng.random(SHAPE) < 0.5
+    (fresh,) = case.check(xp, *args, where=mask)
+    out = np.full(SHAPE, 7, "float64")
+    case.op(*args, where=mask, out=out)
+    np.testing.assert_array_equal(out, np.where(mask, fresh, 7))
+
+
+@in_tiny_blocks
+@pytest.mark.parametrize(
+    "sizes", [(1e30, 1), (1e-30, 0), (1e-42, 1e-44), (1e37, 1e-30), (1e9, 1e9)]
+)
+def test_the_parts_of_a_vector_may_differ_in_size(xp, sizes, rng):
+    x, y = (rng.standard_normal((2, 3, 40)) * np.repeat(sizes, 20)).astype("float32")
+    check(xp, "l2_norm", x, axis=1)
+    check(xp, "normalize", x)
+    check(xp, "l2_norm_grad", x, 3.0)
+    check(xp, "cos_sim", x, y[:, ::-1] + y)
+    assert ao.cos_sim(x, x).tolist() == [1, 1, 1]
+    if sizes[0] > 1e-38:  # or else the gradients overflow
+        check(xp, "cos_sim_grad", x, y[0], 1)
+        check(xp, "normalize_grad", x, y)
+
+
+@in_tiny_blocks
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_nan_or_inf_in_one_part_spoils_its_vector_alone(xp, value):
+    x = np.zeros((3, 40), "float32")
+    x[:2, 0], x[1, -1] = 2, value
+    np.testing.assert_array_equal(ao.l2_norm(x, axis=1), [2, value, 0])
+    np.testing.assert_array_equal(ao.normalize(x)[:, 0], [1, np.nan, 0])
+    np.testing.assert_array_equal(ao.cos_sim(x, x[0]), [1, np.nan, 0])
+
+
+def test_every_float16_is_widened_and_every_tie_narrowed_as_by_numpy(xp):
+    halves = np.arange(2**16, dtype="uint16").view("float16")
+    for some in (halves, halves[np.isfinite(halves)]):
+        assert dtypes.astype(xp, some, dtypes.FLOAT32).tobytes() == some.astype("float32").tobytes()
+    rising = halves[:0x7C00].astype("float32")
+    ties = (rising[:-1] + rising[1:]) / 2
+    near = np.concatenate([rising, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    for beyond in ([1e-45, 65519.996], [65520], [np.inf, np.nan]):
+        values = np.concatenate([near, -near, beyond], dtype="float32")
+        with np.errstate(over="ignore"):
+            expected = values.astype("float16")
+        assert dtypes.astype(xp, values, dtypes.FLOAT16).tobytes() == expected.tobytes()
+
+
+def large_arguments(case, rng):
+    """Half types of 2**24 elements or more, so that one wider copy would take 64 MB."""
+    if "matrix" in case.name:
+        x, dout = random_values(rng, (4096, 8), "float16"), np.ones((4096, 4096), "float16")
+        return (x, x, dout) if case.is_gradient else (x, x)
+    small = case.arguments(rng, (256, 256), "float16")
+    return [np.concatenate([arg] * 256) if arg.ndim else arg for arg in small]
+
+
+@cases_where(lambda case: case.name != "cos_sim_topk")
+@pytest.mark.parametrize("is_mapped", [True, False], ids=["memmap", "stepped"])
+def test_scratch_stays_small(xp, case, is_mapped, tmp_path, monkeypatch, rng):
+    monkeypatch.setenv("ARRAYOPS_NUM_THREADS", "2")
+
+    def held(index, values):
+        if not is_mapped:
+            return lay_out(xp, values, "stepped")
+        np.save(tmp_path / f"{index}.npy", values)
+        return np.load(tmp_path / f"{index}.npy", "r+")
+
+    args = [held(*numbered) for numbered in enumerate(large_arguments(case, rng))]
+    keywords = {"where": rng.random(args[0].shape, "float32") < 0.5} if case.takes("where") else {}
+    peak, results = peak_bytes(xp, lambda: as_tuple(case.op(*args, **keywords)))
+    assert peak - sum(one.nbytes for one in results if not case.changes_table) < 48e6
+    for file in tmp_path.iterdir():
+        file.unlink()
