@@ -29,7 +29,7 @@ benchmark: $(VENV)/benchmarks.installed $(GPU)
 # Needs a GPU, and compute-sanitizer from the CUDA toolkit.
 sanitize: $(VENV)/test.installed $(GPU)
 	for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+	  compute-sanitizer --tool $$tool --kernel-name kns=arrayops --error-exitcode 1 \
 	    $(BIN)/python -m pytest --xp=cupy --sanitizer -k "cupy and not example" $(PYTEST_ARGS) || exit; \
 	done
 

@@ -119,19 +119,22 @@ def squared_l2_norm_grad(
     out = read_out(call, out, x.shape, dtype)
     if call.uses_kernels:
         return _cuda.norms.squared_l2_norm_grad(x, dout, mask, dtype, out=out)
-    real, result = dtypes.accumulator(dtypes.real_part(dtype)), Result(x.shape, dtype, out, mask)
-    return elementwise(call, _squared_l2_norm_grad, (x, dout), real, result)
+    result = Result(x.shape, dtype, out, mask)
+    return elementwise(call, _squared_l2_norm_grad, (x, dout), dtypes.accumulator(dtype), result)
 
 
 def _squared_l2_norm_grad(
     xp: Namespace, x: Array, dout: Array, working: DType, into: Array | None
 ) -> Array:
-    dout = astype(xp, dout, working)
-    if dtypes.dtype_of(x).is_complex:
-        parts = real_parts(xp, astype(xp, x, dtypes.with_imaginary_part(working)))
-        return joined_parts(xp, _squared_l2_norm_grad(xp, parts, dout[..., None], working, None))
-    # Doubling comes last: 2 * dout could overflow where the result doesn't.
-    result = multiply(astype(xp, x, working), dout, into)
+    x, dout = astype(xp, x, working), astype(xp, dout, dtypes.real_part(working))
+    if working.is_complex:
+        parts, working = real_parts(xp, x), dtypes.real_part(working)
+        into = None if into is None else real_parts(xp, into)
+        return joined_parts(xp, _squared_l2_norm_grad(xp, parts, dout[..., None], working, into))
+    if xp is NUMPY and dout.size < x.size and np.isfinite(doubled := dout + dout).all():
+        return multiply(x, doubled, into)
+    # Otherwise doubling comes last: 2 * dout could overflow where the result doesn't.
+    result = multiply(x, dout, into)
     result += result
     return result
 

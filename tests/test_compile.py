@@ -46,7 +46,7 @@ def _plan_without_a_gpu(request, monkeypatch):
     if not request.config.getoption("nvrtc"):
         pytest.skip("needs --nvrtc")
     monkeypatch.setattr(
-        "arrayops._cuda.launch.compile_together", lambda kernels, _: ASKED.update(kernels)
+        "arrayops._cuda.launch.compile_all", lambda kernels, _: ASKED.update(kernels)
     )
 
 

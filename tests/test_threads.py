@@ -40,6 +40,15 @@ def test_the_environment_lowers_the_count(own, shared, expected, monkeypatch):
     assert threads.thread_count() == expected
 
 
+@pytest.mark.parametrize(("own", "expected"), [("", 8), ("24", 24)])
+def test_more_than_eight_must_be_asked_for(own, expected, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(threads, "_cores_in_quota", lambda: 64)
+    monkeypatch.setenv("ARRAYOPS_NUM_THREADS", own)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert threads.thread_count() == expected
+
+
 @pytest.mark.parametrize(("text", "cores"), [("150000 100000\n", 2), ("max 100000\n", np.inf)])
 def test_a_containers_quota_counts(text, cores, tmp_path, monkeypatch):
     (tmp_path / "cpu.max").write_text(text)

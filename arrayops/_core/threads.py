@@ -15,6 +15,8 @@ import numpy as np
 
 Task = TypeVar("Task")
 
+# More mostly wait for the GIL: on 16 cores, 16 threads were slower than 8.
+_USUAL_MOST = 8
 _KEPT_BYTES = 48 << 20
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -28,7 +30,9 @@ def thread_count() -> int:
             raise ValueError(f"ARRAYOPS_NUM_THREADS is {own!r}; expected a positive integer.")
         return int(min(count, int(own)))
     shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(min(count, int(shared)) if shared.isdecimal() and int(shared) else count)
+    return int(
+        min(count, _USUAL_MOST, int(shared) if shared.isdecimal() and int(shared) else count)
+    )
 
 
 @cache

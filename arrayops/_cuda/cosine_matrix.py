@@ -10,7 +10,7 @@ from arrayops._cuda.elementwise import deliver
 from arrayops._cuda.launch import Launch, Step, divide_up, prepare, row_block, template
 from arrayops._cuda.layout import Operand, dense, describe, planner, reshaped
 from arrayops._cuda.memory import Arena, entry_point, on_device, scratch, target, target_like, zeros
-from arrayops._cuda.products import Product, accurate_product, transposed
+from arrayops._cuda.products import Product, accurate_product, start_blas, transposed
 from arrayops._cuda.units import divisor_op, gradient_op
 
 _UNROLL = 8
@@ -51,7 +51,7 @@ def _map_pairs(op: str, real: DType, source: Operand, result: Operand) -> Launch
     name = template("MapPairs", op, real, element, result[0], _UNROLL)
     layout = (rows, columns, tiles, *strides, *result[2])
     step = Step(name, 4, tiles * divide_up(rows, block[1] * _UNROLL), block, layout)
-    return prepare("cosine_matrix.cu", [step])[0]
+    return prepare("cosine_matrix.cu", [step], meanwhile=start_blas)[0]
 
 
 @entry_point

@@ -2,10 +2,11 @@
 
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
-from threading import Thread
+from threading import Thread, local
 from typing import Any, NamedTuple
 
 import cupy
@@ -91,7 +92,7 @@ def prepare(
     file: str,
     steps: Sequence[Step],
     ahead: Sequence[Step] = (),
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[Launch]:
     """The launches for `steps`, compiled.
 
@@ -102,7 +103,7 @@ def prepare(
         _kernel(file, step.instantiation, step.pointers, len(step.layout), step.resident_blocks)
         for step in (*steps, *ahead)
     ]
-    compile_together(set(kernels), meanwhile)
+    compile_all(set(kernels), meanwhile)
     return [
         Launch(
             kernel,
@@ -118,7 +119,30 @@ def prepare(
 _compiled: set[Any] = set()
 
 
-def compile_together(kernels: set[Any], meanwhile: Callable[[], None]) -> None:
+class _Compiling(local):
+    threads: dict[Any, Thread] | None = None  # by kernel, within `compiling_together`
+
+
+_compiling = _Compiling()
+
+
+@contextmanager
+def compiling_together() -> Iterator[dict[Any, Thread]]:
+    """Kernels that are prepared in here compile side by side, and are ready when it ends."""
+    if _compiling.threads is not None:
+        yield _compiling.threads
+        return
+    threads: dict[Any, Thread] = {}
+    _compiling.threads = threads
+    try:
+        yield threads
+    finally:
+        _compiling.threads = None
+        for thread in threads.values():
+            thread.join()
+
+
+def compile_all(kernels: set[Any], meanwhile: Callable[[], object]) -> None:
     device = cupy.cuda.runtime.getDevice()
 
     def compile_one(kernel: Any) -> None:
@@ -128,12 +152,12 @@ def compile_together(kernels: set[Any], meanwhile: Callable[[], None]) -> None:
 
     # Not an executor, which refuses work once the main thread has ended. If a kernel fails to
     # compile, its launch tries again and raises the error.
-    threads = [Thread(target=compile_one, args=(kernel,)) for kernel in kernels - _compiled]
-    for thread in threads:
-        thread.start()
-    meanwhile()
-    for thread in threads:
-        thread.join()
+    with compiling_together() as threads:
+        for kernel in kernels - _compiled - threads.keys():
+            thread = Thread(target=compile_one, args=(kernel,))
+            thread.start()
+            threads[kernel] = thread
+        meanwhile()
 
 
 @cache

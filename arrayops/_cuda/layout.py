@@ -9,6 +9,7 @@ import numpy as np
 
 from arrayops._core.dtypes import DType, recognise
 from arrayops._core.typing import Array, Shape
+from arrayops._cuda.launch import compiling_together
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,7 +51,8 @@ def planner(function: Callable[P, R]) -> Callable[P, R]:
                 case (DType(itemsize=itemsize), _, strides, address):
                     if address != ON_HOST and math.gcd(address, *strides) % itemsize:
                         raise Misaligned
-        return function(*args)  # type: ignore[call-arg]
+        with compiling_together():
+            return function(*args)  # type: ignore[call-arg]
 
     return functools.lru_cache(maxsize=4096)(checked)  # type: ignore[return-value]
 

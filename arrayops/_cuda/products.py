@@ -23,6 +23,11 @@ _ZERO_AND_ONE = {dtype: np.array([0, 1], dtype.name) for dtype in _COMPUTE_TYPES
 _ENOUGH_RESULTS = 1 << 21
 
 
+def start_blas() -> None:
+    """The first use of cuBLAS takes as long as a compile, so it goes beside one."""
+    cupy.cuda.device.get_cublas_handle()
+
+
 def transposed(matrix: Operand) -> Operand:
     element, shape, strides, address = matrix
     return element, shape[::-1], strides[::-1], address

@@ -16,7 +16,7 @@ from arrayops._cuda.launch import BLOCK_THREADS, Launch, Step, bits_of, divide_u
 from arrayops._cuda.layout import Operand, dense, describe, planner
 from arrayops._cuda.memory import Arena, aligned, empty, entry_point, scratch
 from arrayops._cuda.norms import norm_op
-from arrayops._cuda.products import Gemm, blas_form, gemm, transposed
+from arrayops._cuda.products import Gemm, blas_form, gemm, start_blas, transposed
 
 # Each rough score also has room to be a candidate, at 16 bytes.
 _SCORES_BYTES = 1 << 28
@@ -239,7 +239,10 @@ def plan(
         "KEEP_BEST": 1,
         "WRITE": k,
     }
-    *stages, write = prepare("search.cu", [step(*stage) for stage in threads.items() if stage[1]])
+    steps = [step(*stage) for stage in threads.items() if stage[1]]
+    *stages, write = prepare(
+        "search.cu", steps, meanwhile=start_blas if uses_blas else lambda: None
+    )
     return Plan(
         unit_rows, product, reduction, stages, write, norms_at, places[0], places[-1], arena.size
     )

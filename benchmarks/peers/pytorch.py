@@ -220,7 +220,8 @@ def compiled_forms():
     """
     return _forms_for_both() | {
         "cos_sim_topk, one query": [search_in_one_pass],
-        "embedding_bag, ragged": [ragged_bags_by_index_add],
+        # PyTorch 2.11 compiles the form with searchsorted to a kernel that reads out of bounds.
+        "embedding_bag, ragged": [ragged_bags],
         "embedding_bag_grad": [gradient_by_index_add],
         "training_step": [partial(step_with_fixed_shapes, gather_and_sum)],
     }
