@@ -16,7 +16,7 @@ from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, deliver, read_out, read_out_pair
 from arrayops._core.primitives import clip_to_one, zero_unless
-from arrayops._core.scaling import Scaled
+from arrayops._core.scaling import Scaled, are_moderate
 from arrayops._core.shapes import (
     as_integer,
     broadcast_axes,
@@ -171,18 +171,27 @@ def _cos_sim_grad(xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
     if not (x.are_ordinary and y.are_ordinary and weights.shape == cosines.shape):
         weights = zero_unless(xp, x.squares * y.squares != 0, weights)
     weighted_cosines = weights * cosines
-    x_inverse, y_inverse = 1 / x.root(xp), 1 / y.root(xp)
-    x_unit, y_unit = x.values * x_inverse, y.values * y_inverse
+    # Dividing the weights by the lengths saves passes over the vectors, if it stays in range.
+    divides_weights = xp is NUMPY and x.are_ordinary and y.are_ordinary and are_moderate(weights)
 
-    def gradient(own: Scaled, inverse: Array, own_unit: Array, other_unit: Array) -> Array:
-        axes = broadcast_axes(own.squares.shape, weights.shape)
+    def unit_vectors(side: Scaled) -> tuple[Array, Array]:
+        inverse = 1 / side.root(xp)
+        return side.values if divides_weights else side.values * inverse, inverse
+
+    def gradient(side: Scaled, own: tuple[Array, Array], other: tuple[Array, Array]) -> Array:
+        (own_units, inverse), (other_units, other_inverse) = own, other
+        axes, across = broadcast_axes(side.squares.shape, weights.shape), weights
         along = sum_over(xp, weighted_cosines, axes) if axes else weighted_cosines
-        result = sum_of_products(xp, weights, other_unit, axes)
-        result -= own_unit * along
-        result *= inverse
-        return result if own.scale is None else result * own.scale
+        if divides_weights:
+            across, along = across * other_inverse * inverse, along * inverse * inverse
+        result = sum_of_products(xp, across, other_units, axes)
+        result -= own_units * along
+        if not divides_weights:
+            result *= inverse
+        return result if side.scale is None else result * side.scale
 
-    return [gradient(x, x_inverse, x_unit, y_unit), gradient(y, y_inverse, y_unit, x_unit)]
+    x_units, y_units = unit_vectors(x), unit_vectors(y)
+    return [gradient(x, x_units, y_units), gradient(y, y_units, x_units)]
 
 
 def _read_pair(

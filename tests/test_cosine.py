@@ -194,3 +194,11 @@ def test_out_must_be_two_different_arrays():
         ao.cos_sim_grad(x, x, 1, out=out)
     with pytest.raises(ValueError, match="one array twice"):
         ao.cos_sim_grad(x, x, 1, out=(out, out))
+
+
+@only("numpy")
+@pytest.mark.parametrize("dout", [1e-30, 1e-12, 1e12, 1e28])
+@pytest.mark.parametrize("sizes", [(1e-9, 1e-9), (1e8, 1e-9), (1e8, 1e8)], ids=str)
+def test_a_gradient_with_an_extreme_dout(xp, dout, sizes, rng):
+    x, y = ((size * rng.standard_normal((5, 9))).astype("float32") for size in sizes)
+    check(xp, "cos_sim_grad", x, y, np.full(5, dout, "float32"))

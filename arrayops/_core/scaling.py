@@ -15,6 +15,7 @@ _SAFE_EXPONENT = {4: 63, 8: 511}
 # A scale within 2**±this is a normal number, and so is its reciprocal.
 _SCALE_EXPONENT = {4: 120, 8: 1016}
 _TINY_DOT_EXPONENT = {4: 110, 8: 1000}
+_MODERATE = 2.0**40
 # A factor below this is applied as its square root, twice, so that it can't underflow.
 SMALLEST_FACTOR = 2.0**-100
 
@@ -97,6 +98,15 @@ def _are_zero(x: Array, are_small: Array, axes: Axes) -> bool:
     return not axes_last(NUMPY, x, axes)[
         are_small.reshape(reduced_shape(x.shape, axes, False))
     ].any()
+
+
+def are_moderate(x: Array) -> bool:
+    """Whether a NumPy array can be divided twice by the lengths of unscaled vectors."""
+    sizes = abs(x)
+    smallest, largest = extremes(sizes) if x.size else (1, 1)
+    return largest < _MODERATE and (
+        smallest > 1 / _MODERATE or not sizes[sizes <= 1 / _MODERATE].any()
+    )
 
 
 def are_safe_norms(norms: Array, dtype: DType) -> bool:
