@@ -33,8 +33,8 @@ def scatter_add(
     """Add each row of `values` to the row of `table` that its id names. Repeated ids add up.
 
     NumPy, CuPy and PyTorch tables change in place, in time that doesn't depend on their size. JAX
-    tables, lists and pandas objects don't, so use what this returns. After an error the table is
-    unchanged.
+    tables, lists and pandas objects don't, so use what this returns. After a bad argument or id,
+    the table is unchanged.
 
     Parameters
     ----------

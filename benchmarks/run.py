@@ -23,7 +23,7 @@ class Run:
 
             hardware = f"{os.cpu_count()} {platform.machine()} cores"
         self.shrink = options.shrink or (1 if on_gpu else 8)
-        burst_seconds = 0.005 if options.sweep else 0.02
+        burst_seconds = 0.005 if options.sweep else 0.02 if on_gpu else 0.1
         self.bench = measure.Bench(xp, 2**30 // self.shrink, burst_seconds)
         self.peers = peers.installed(xp, self.bench.wait, options.peers)
         bandwidth = f"copy bandwidth {self.bench.bandwidth / 1e9:,.0f} GB/s"

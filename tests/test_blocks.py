@@ -146,3 +146,11 @@ def test_scratch_stays_small(xp, case, is_mapped, tmp_path, monkeypatch, rng):
     assert peak - sum(one.nbytes for one in results if not case.changes_table) < 48e6
     for file in tmp_path.iterdir():
         file.unlink()
+
+
+def test_finished_blocks_of_a_gradient_are_freed(xp, monkeypatch, rng):
+    monkeypatch.setenv("ARRAYOPS_NUM_THREADS", "2")
+    dout, ids = np.ones((2**17, 256), "float32"), rng.integers(0, 2**17, 2**17)
+    peak, gradient = peak_bytes(xp, lambda: ao.embedding_grad(dout, ids, dout))
+    np.testing.assert_array_equal(gradient[:, 0], np.bincount(ids, minlength=2**17))
+    assert peak - gradient.nbytes < 48e6

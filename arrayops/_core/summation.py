@@ -108,8 +108,9 @@ def _blas_dot(a: Array, b: Array | None) -> Array:
     run = _BLAS_ROW if length >= 512 * _BLAS_ROW else _BLAS_RUN
     runs, left_over = divmod(length, run)
     whole = runs * run
-    a_runs, b_runs = (
-        x if x is None else x[..., :whole].reshape(*x.shape[:-1], runs, run) for x in (a, b)
+    a_runs = a[..., :whole].reshape(*a.shape[:-1], runs, run)
+    b_runs = (
+        a_runs if b is a else b if b is None else b[..., :whole].reshape(*b.shape[:-1], runs, run)
     )
     total = np.add.reduce(np.ascontiguousarray(_blas_dot(a_runs, b_runs)), axis=-1)
     if not left_over:

@@ -76,16 +76,17 @@ def run_all(function: Callable[[Task], object], tasks: Iterable[Task]) -> None:
     helpers = thread_count() - 1
     # Tasks that run together lie far apart, or they would wait on the same new pages of memory.
     stride = -(-len(tasks) // (helpers + 1))
-    pending = deque(task for first in range(stride) for task in tasks[first::stride])
+    # `work` may outlive this call in the pool's queue, so it holds the arrays only through this.
+    pending = deque((function, task) for first in range(stride) for task in tasks[first::stride])
 
     def work() -> None:
         try:
             while pending:
                 try:
-                    task = pending.popleft()
+                    call, task = pending.popleft()
                 except IndexError:
                     return
-                function(task)
+                call(task)
         finally:
             pending.clear()
 
