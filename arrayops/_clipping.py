@@ -115,7 +115,7 @@ def _global_norm(
     squares = xp.concat([own for own, _ in found], axis=None)
     one = xp.ones_like(squares[:1])
     scales = xp.concat([one if scale is None else scale for _, scale in found], axis=None)
-    total, scale, _ = at_common_scale(xp, squares, scales, (0,))
+    total, scale = at_common_scale(xp, squares, scales, (0,))
     whole = Scaled(None, total, scale)
     norm = whole.unless_zero(xp, whole.root(xp)) / scale
     for ids in unchecked_ids:

@@ -97,6 +97,16 @@ def test_the_parts_of_a_vector_may_differ_in_size(xp, sizes, rng):
 
 
 @in_tiny_blocks
+def test_blocks_may_scale_a_shared_vector_differently(xp):
+    x, y = np.full((8, 40), 2.0**-12, "float32"), np.full(40, 2.0**-12, "float32")
+    x[:3, ::2] *= -1  # a dot product of zero between short vectors makes a block scale them
+    for rows in (x, x[::-1]):
+        check(xp, "cos_sim", rows, y)
+        check(xp, "cos_sim", rows, y, layout="fortran")
+        check(xp, "cos_sim_grad", rows, y, 1)
+
+
+@in_tiny_blocks
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_nan_or_inf_in_one_part_spoils_its_vector_alone(xp, value):
     x = np.zeros((3, 40), "float32")

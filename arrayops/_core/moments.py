@@ -16,7 +16,7 @@ from arrayops._core.scaling import (
     dots_may_have_underflowed,
     scaled_vectors,
 )
-from arrayops._core.shapes import padded_shape, reduced_shape
+from arrayops._core.shapes import broadcast_axes, padded_shape, reduced_shape
 from arrayops._core.summation import sum_of_products, sum_over
 from arrayops._core.typing import Array, Axes, Namespace
 
@@ -89,36 +89,33 @@ def measure_in_blocks(blocks: Blocks, vectors: Vectors) -> list[Array | None]:
     sides, mask, axes, real = vectors
     count, ndim = len(sides), len(blocks.shape)
     partials = blocks.partials_shape(reduced_shape(blocks.shape, axes, True))
-    # Blocks that share a side's vectors all write the same sums for them.
-    shapes = [
-        tuple(
-            many if axis in axes else own
-            for axis, (many, own) in enumerate(
-                zip(partials, padded_shape(side.shape, ndim), strict=True)
-            )
-        )
-        for side in sides
-    ]
-    squares, scales = ([np.ones(shape, real.name) for shape in shapes] for _ in range(2))
+    # Blocks that share a side's vectors may scale them differently, so each has its own place.
+    squares, scales = ([np.ones(partials, real.name) for _ in sides] for _ in range(2))
     dots = np.empty(partials, real.name) if count == 2 else None
+
+    def without_parts(sums: Array) -> Array:
+        return sums.reshape(sums.shape[:ndim])
 
     def on_block(own_mask: Array | None, own_dots: Array, *pieces: Array) -> None:
         found = measure(NUMPY, Vectors(pieces[:count], own_mask, axes, real))
         for side, place, scale in zip(
             found.sides, pieces[count:], pieces[2 * count :], strict=False
         ):
-            place[...] = side.squares.reshape(place.shape)
+            place[...] = without_parts(side.squares)
             if side.scale is not None:
-                scale[...] = side.scale.reshape(place.shape)
+                scale[...] = without_parts(side.scale)
         if found.dots is not None:
-            own_dots[...] = found.dots.reshape(own_dots.shape)
+            own_dots[...] = without_parts(found.dots)
 
     blocks.run(on_block, mask, dots, *sides, *squares, *scales)
     sums: list[Array | None] = []
-    for own_squares, own_scales in zip(squares, scales, strict=True):
-        total, scale, factors = at_common_scale(NUMPY, own_squares, own_scales, axes)
+    for side, own_squares, own_scales in zip(sides, squares, scales, strict=True):
+        shared = broadcast_axes(side.shape, blocks.shape)
+        first = tuple(slice(1 if axis in shared else None) for axis in range(ndim))
+        total, scale = at_common_scale(NUMPY, own_squares[first], own_scales[first], axes)
         sums += [total, None if (scale == 1).all() else scale]
-        dots = dots if dots is None else dots * factors
+        if dots is not None:
+            dots *= zero_unless(NUMPY, own_squares != 0, scale / own_scales)
     return sums if dots is None else [*sums, sum_over(NUMPY, dots, axes)]
 
 

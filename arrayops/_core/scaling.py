@@ -75,15 +75,15 @@ def _scale_for(xp: Namespace, peak: Array) -> Array:
 
 def at_common_scale(
     xp: Namespace, squares: Array, scales: Array, axes: Axes
-) -> tuple[Array, Array, Array]:
-    """Join the parts of vectors: their squares and scale, and what each part's scale changes by."""
+) -> tuple[Array, Array]:
+    """The squares and scale of whole vectors, from those of their parts."""
     parts = Scaled(None, squares, scales)
     lengths = parts.unless_zero(xp, parts.root(xp)) / scales  # roughly: it may be inf or subnormal
     peak = xp.max(lengths, axis=axes, keepdims=True)
     limit = 2.0 ** (_SAFE_EXPONENT[dtype_of(squares).itemsize] // 3)
     scale = xp.where((peak < limit) & ((peak > 1 / limit) | (peak == 0)), 1.0, _scale_for(xp, peak))
     factors = zero_unless(xp, squares != 0, scale / scales)
-    return sum_over(xp, squares * factors * factors, axes), scale, factors
+    return sum_over(xp, squares * factors * factors, axes), scale
 
 
 def extremes(x: Array) -> tuple[float, float]:
