@@ -42,6 +42,7 @@ struct CosineOneYGradients {
 
   // Keeps the memory busy while a row is worked on, at no cost in registers.
   static DEVICE void prefetch_row(const char* row, Strip strip) {
+#if __CUDA_ARCH__ < 1200  // NVRTC 12.9 crashes on it for sm_120
     constexpr int PACK = sizeof(Pack<X, WIDTH>), SECTOR = 32;
 #pragma unroll
     for (int k = 0; k < (LOADS * PACK + SECTOR - 1) / SECTOR; ++k) {
@@ -49,6 +50,7 @@ struct CosineOneYGradients {
       if (offset < strip.packs * PACK)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(row + strip.first * PACK + offset));
     }
+#endif
   }
 
   template <class T>
