@@ -8,7 +8,7 @@ from array_api_compat import array_namespace
 from support import as_tuple, make, only
 
 import arrayops as ao
-from arrayops.testing import assert_close, to_numpy
+from arrayops.testing import assert_close, check_grad, to_numpy
 
 IDS = np.array([[2, 0], [2, 1]])
 RAGGED_IDS, INDPTR = np.array([2, 0, 2, 1, 0, 1]), np.array([0, 3, 3, 4, 6])
@@ -126,6 +126,25 @@ def test_against_finite_differences(xp, name, is_complex, rng):
         )
         expected = np.vdot(dout, central_difference(forward, inputs, directions)).real
         assert slope == pytest.approx(expected, abs=1e-7)
+
+
+def in_precision(x, real):
+    return x.astype(np.result_type(real, 1j) if np.iscomplexobj(x) else real)
+
+
+@every_pair
+@pytest.mark.parametrize("real", ["float32", "float64"])
+def test_check_grad_passes_every_element(name, is_complex, real, rng):
+    shapes, _, forward, gradient, _ = PAIRS[name]
+    inputs = (in_precision(normal(rng, shape, is_complex), real) for shape in shapes)
+    check_grad(forward, gradient, *inputs)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("real", ["float32", "float64"])
+def test_check_grad_passes_abs_double_grad(is_complex, real, rng):
+    x, dout = in_precision(normal(rng, 6, is_complex), real), rng.random(6).astype(real)
+    check_grad(partial(ao.abs_grad, x), lambda dout, ddx: ao.abs_double_grad(x, ddx), dout)
 
 
 @pytest.mark.parametrize("is_complex", [False, True])

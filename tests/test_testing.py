@@ -1,11 +1,15 @@
 """The pytest plugin and `assert_close`, used as another project would use them."""
 
+import os
+import re
 from math import inf, nan
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import make, only
 
+import arrayops as ao
 from arrayops.testing import assert_close
 
 
@@ -13,6 +17,7 @@ from arrayops.testing import assert_close
 def project(pytester, monkeypatch):
     """A project in which importing CuPy fails."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(ao.__file__).parents[1]), prepend=os.pathsep)
     pytester.makeconftest('pytest_plugins = ["arrayops.testing"]')
     pytester.makepyfile(
         cupy="raise ImportError('no CUDA')",
@@ -48,6 +53,19 @@ def test_a_required_library_that_is_missing_fails(project):
 @pytest.mark.parametrize("names", ["numpy,cuppy", ""])
 def test_an_unknown_library_is_a_usage_error(project, names):
     assert project.runpytest_subprocess(f"--xp={names}").ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_the_manuals_example_passes_and_a_wrong_gradient_in_it_fails(project):
+    manual = (Path(__file__).parents[1] / "docs/testing.md").read_text(encoding="utf-8")
+    conftest, example = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[:2]
+    project.makeconftest(conftest)
+    project.makepyfile(test_user=example, test_wrong=example.replace("dout * xp", "-dout * xp"))
+    result = project.runpytest_subprocess("--xp=numpy,array_api_strict")
+    result.assert_outcomes(passed=6, failed=2)
+    result.stdout.fnmatch_lines(
+        ["E * input 0 is wrong at 2 of 2 elements:", "E * -1 times the numerical *"]
+    )
+    result.stdout.no_fnmatch_line("*_gradients.py*")  # the traceback ends in the user's test
 
 
 @pytest.mark.parametrize(
