@@ -4,11 +4,13 @@ VENV ?= .venv
 CUDA ?=
 PYTEST_ARGS ?=
 BENCHMARK_ARGS ?=
+# Where the executed notebooks go. By default they replace the saved ones.
+NOTEBOOK_DIR ?= notebooks
 
 BIN := $(VENV)/bin
 GPU := $(if $(CUDA),$(VENV)/cuda$(CUDA).installed)
 
-.PHONY: demo test lint benchmark sanitize
+.PHONY: demo test lint notebooks api benchmark sanitize
 .SECONDARY:
 
 demo: $(VENV)/base.installed $(GPU)
@@ -21,6 +23,15 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Coalescing keeps only the last state of each progress bar.
+notebooks: $(VENV)/notebooks.installed $(GPU)
+	$(BIN)/jupyter nbconvert notebooks/*.ipynb --execute --to=notebook --output-dir=$(NOTEBOOK_DIR) \
+	  --ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
+	  --Exporter.preprocessors=nbconvert.preprocessors.CoalesceStreamsPreprocessor
+
+api: $(VENV)/test.installed
+	$(BIN)/python -m docs.build_api
 
 # PyTorch and JAX are timed too if they are installed in the environment.
 benchmark: $(VENV)/benchmarks.installed $(GPU)
