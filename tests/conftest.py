@@ -1,28 +1,22 @@
 import os
+from collections import Counter
 
 import array_api_compat as compat
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
 
 # Otherwise JAX takes most of a GPU's memory, in every test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=40,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=2000)
-settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--thorough", action="store_true", help="run every combination on JAX and CuPy too"
+    )
+    parser.addoption(
+        "--cases",
+        metavar="[FIRST:]END",
+        help="the numbers of the random cases that test_random_calls tries on each library",
     )
 
 
@@ -30,6 +24,14 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "thorough: needs --thorough on JAX and CuPy, which compile for each combination"
     )
+
+
+def pytest_generate_tests(metafunc):
+    if "share" in metafunc.fixturenames:  # of the random cases, so that -n can spread a long run
+        first, _, end = (metafunc.config.getoption("cases", None) or "0").rpartition(":")
+        count = 67 if int(end) - int(first or 0) > 5000 else 3
+        shares = [(own, count) for own in range(count)]
+        metafunc.parametrize("share", shares, ids=lambda share: f"share {share[0]}")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -42,6 +44,18 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]
+
+
+def pytest_terminal_summary(terminalreporter):
+    ran, failed = Counter(), Counter()
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.getreports(outcome):
+            for key, value in report.user_properties:
+                if key == "random cases":
+                    ran[value[0]] += value[1]
+                    failed[value[0]] += value[2]
+    for mode in sorted(+ran):
+        terminalreporter.line(f"random cases on {mode}: {ran[mode]} ran, {failed[mode]} failed")
 
 
 def pytest_sessionstart(session):
@@ -66,3 +80,17 @@ def _jax_with_64_bits(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cupy(xp):
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def pool(cupy, request):
+    if request.config.getoption("sanitizer"):
+        pytest.skip("needs the memory pool, which --sanitizer turns off")
+    return cupy.get_default_memory_pool()

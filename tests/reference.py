@@ -53,26 +53,39 @@ def masked(x, where):
     return x if where is None else np.where(where, x, 0)
 
 
+def size(x, dtype):
+    """The magnitude whose eps bounds the rounding of a factor, which may be subnormal."""
+    return np.abs(x) + np.finfo(summed(dtype)).tiny
+
+
 def direction(x):
-    return wide(x) / np.where(x == 0, 1, np.abs(wide(x)))
+    """Beside an infinite part, a finite one counts for nothing."""
+    x = wide(x)
+    signs = [np.where(np.isinf(part), np.sign(part), part * 0) for part in (x.real, x.imag)]
+    x = np.where(np.isinf(x), signs[0] + 1j * signs[1] if np.iscomplexobj(x) else signs[0], x)
+    return over(x, np.abs(x))
 
 
 def abs_grad(x, dout, *, default, where=None):
-    dout = np.asarray(dout)
-    are_integers = x.dtype.kind in "iu" and dout.dtype.kind in "iu"
+    are_integers = isinstance(dout, np.ndarray) and {x.dtype.kind, dout.dtype.kind} <= {"i", "u"}
     dtype = np.result_type(x, dout).name if are_integers else floating(x, default)
-    value = masked(direction(x) * wide(dout), where)
+    value = masked(direction(x) * masked(wide(dout), x != 0), where)
     return Expected(value, dtype, np.abs(value), 4)
 
 
 def abs_double_grad(x, ddx, *, default, where=None):
-    value = masked((np.conj(direction(x)) * wide(ddx)).real, where)
-    return Expected(value, real(floating(x, default)), np.abs(wide(ddx)), 4)
+    ddx = masked(masked(wide(ddx if x.dtype.kind == "c" else np.real(ddx)), x != 0), where)
+    value = masked((np.conj(direction(x)) * ddx).real, where)
+    return Expected(value, real(floating(x, default)), np.abs(ddx), 4)
 
 
-def squared_l2_norm(x, *, default, axis=None, keepdims=False, where=None):
-    value = np.sum(np.abs(masked(wide(x), where)) ** 2, axis=axis, keepdims=keepdims)
-    return Expected(value, summed(real(floating(x, default))), value)
+def _squares(x):
+    return x.real**2 + x.imag**2  # abs would let inf hide NaN
+
+
+def squared_l2_norm(x, *, default, axis=None, keepdims=False, where=None, dtype=None):
+    value = np.sum(_squares(masked(wide(x), where)), axis=axis, keepdims=keepdims)
+    return Expected(value, dtype or summed(real(floating(x, default))), value)
 
 
 def squared_l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, where=None):
@@ -84,20 +97,23 @@ def squared_l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, where=N
 
 
 def _lengths(x, axis, eps=0):
-    return np.sqrt(np.sum(np.abs(x) ** 2, axis, keepdims=True) + np.longdouble(eps) ** 2)
+    """To divide by: NaN for a vector that holds inf."""
+    lengths = np.sqrt(np.sum(_squares(x), axis, keepdims=True) + np.longdouble(eps) ** 2)
+    return np.where(np.isinf(lengths), np.nan, lengths)
 
 
-def l2_norm(x, *, default, axis=None, keepdims=False, eps=0, where=None):
+def l2_norm(x, *, default, axis=None, keepdims=False, eps=0, where=None, dtype=None):
     squares = squared_l2_norm(x, default=default, axis=axis, keepdims=keepdims, where=where)
     value = np.sqrt(squares.value + np.longdouble(eps) ** 2)
-    return Expected(value, squares.dtype, value)
+    return Expected(value, dtype or squares.dtype, value)
 
 
 def l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, eps=0, where=None):
     present = masked(wide(x), where)
     lengths = _lengths(present, axis, eps)
     dout = np.broadcast_to(wide(dout), (lengths if keepdims else lengths.squeeze(axis)).shape)
-    value = over(present * dout.reshape(lengths.shape), lengths)
+    dout = masked(dout.reshape(lengths.shape), _lengths(present, axis) != 0)
+    value = masked(over(present * dout, lengths), where)
     return Expected(value, floating(x, default), np.abs(value))
 
 
@@ -111,13 +127,15 @@ def normalize_grad(x, dout, *, default, axis=-1):
     unit, dout = over(wide(x), lengths), wide(dout)
     terms = np.conj(unit) * dout
     value = dout - unit * np.sum(terms.real, axis, keepdims=True)
-    magnitude = np.abs(dout) + np.abs(unit) * np.sum(np.abs(terms), axis, keepdims=True)
-    return Expected(over(value, lengths), floating(x, default), over(magnitude, lengths))
+    dtype = floating(x, default)
+    along = np.sum(size(size(unit, dtype) * np.abs(dout), dtype), axis, keepdims=True)
+    magnitude = size(dout, dtype) + size(unit, dtype) * along
+    return Expected(over(value, lengths), dtype, over(magnitude, lengths))
 
 
 def global_norm(arrays, *, default):
     """Of a flat sequence of arrays, as is `clip_by_global_norm`."""
-    value = np.sqrt(sum(np.sum(np.abs(wide(x)) ** 2) for x in arrays))
+    value = np.sqrt(sum(np.sum(_squares(wide(x))) for x in arrays))
     return Expected(
         value, promoted("float32", *(real(floating(x, default)) for x in arrays)), value
     )
@@ -126,55 +144,61 @@ def global_norm(arrays, *, default):
 def clip_by_global_norm(arrays, max_norm, *, default):
     norm = global_norm(arrays, default=default)
     factor = max_norm / norm.value if norm.value > max_norm else 1
+    factor = factor if norm.value <= np.finfo(norm.dtype).max else np.nan
     clipped = (
         Expected(wide(x) * factor, floating(x, default), np.abs(wide(x)) * factor) for x in arrays
     )
     return tuple(clipped), norm
 
 
-def _sum(x, axis, default, where):
+def _sum(x, axis, default, where, requested):
     terms = masked(wide(x), where)
-    # PyTorch, whose default is float32, sums unsigned integers to int64 as well.
-    unsigned = "int64" if default == "float32" else "uint64"
+    # PyTorch, whose default is float32, sums narrower unsigned integers to int64 as well.
+    unsigned = "int64" if default == "float32" and x.itemsize < 8 else "uint64"
     dtype = {"b": "int64", "i": "int64", "u": unsigned}.get(x.dtype.kind, summed(x.dtype.name))
-    return Expected(terms.sum(axis), dtype, np.abs(terms).sum(axis))
+    return Expected(terms.sum(axis), requested or dtype, np.abs(terms).sum(axis))
 
 
-def rowwise_sum(x, *, default, where=None):
-    return _sum(x, tuple(range(1, x.ndim)), default, where)
+def rowwise_sum(x, *, default, where=None, dtype=None):
+    return _sum(x, tuple(range(1, x.ndim)), default, where, dtype)
 
 
-def colwise_sum(x, *, default, where=None):
-    return _sum(x, 0, default, where)
+def colwise_sum(x, *, default, where=None, dtype=None):
+    return _sum(x, 0, default, where, dtype)
 
 
 def _unit_vectors(x, y, axis):
     """Both sides, broadcast, as unit vectors and inverse lengths: all 0 in a pair with a zero."""
     sides = np.broadcast_arrays(wide(x), wide(y))
-    lengths = [np.sqrt(np.sum(side * side, axis, keepdims=True)) for side in sides]
-    is_zero = (lengths[0] == 0) | (lengths[1] == 0)
+    lengths = [_lengths(side, axis) for side in sides]
+    is_zero = lengths[0] * lengths[1] == 0
     inverses = [1 / np.where(is_zero, np.inf, length) for length in lengths]
     return sides[0] * inverses[0], sides[1] * inverses[1], *inverses
+
+
+def _cosines(value, dtype, magnitude):
+    """As the docs say, a float32 cosine below 1e-34 may keep fewer digits."""
+    return Expected(value, dtype, np.maximum(magnitude, 0 if dtype == "float64" else 1e-34))
 
 
 def cos_sim(x, y, *, default, axis=-1, keepdims=False):
     x_unit, y_unit, _, _ = _unit_vectors(x, y, axis)
     value = np.sum(x_unit * y_unit, axis, keepdims=keepdims)
     dtype = promoted(floating(x, default), floating(y, default))
-    return Expected(value, dtype, np.sum(np.abs(x_unit * y_unit), axis, keepdims=keepdims))
+    return _cosines(value, dtype, np.sum(np.abs(x_unit * y_unit), axis, keepdims=keepdims))
 
 
 def cos_sim_grad(x, y, dout, *, default, axis=-1, keepdims=False):
     x_unit, y_unit, x_inverse, y_inverse = _unit_vectors(x, y, axis)
     cosine = np.sum(x_unit * y_unit, axis, keepdims=True)
     dout = np.broadcast_to(wide(dout), (cosine if keepdims else cosine.squeeze(axis)).shape)
-    dout = dout.reshape(cosine.shape)
+    dout, dtype = dout.reshape(cosine.shape), promoted(floating(x, default), floating(y, default))
 
     def one_side(side, own, other, inverse):
         padded = (1,) * (own.ndim - side.ndim) + side.shape
-        axes = tuple(k for k, size in enumerate(padded) if size != own.shape[k])
+        axes = tuple(k for k, length in enumerate(padded) if length != own.shape[k])
         value = np.sum(dout * inverse * (other - cosine * own), axes)
-        magnitude = np.sum(np.abs(dout) * inverse * (np.abs(other) + np.abs(own)), axes)
+        magnitude = np.sum(inverse * size(dout * (size(other, dtype) + np.abs(own)), dtype), axes)
         return Expected(
             value.reshape(side.shape), floating(side, default), magnitude.reshape(side.shape)
         )
@@ -191,20 +215,22 @@ def cos_sim_matrix(x, y, *, default):
     x_unit, y_unit = _unit_rows(x), _unit_rows(y)
     magnitude = np.abs(x_unit).astype(float) @ np.abs(y_unit).astype(float).T
     dtype = promoted(floating(x, default), floating(y, default))
-    return Expected(x_unit @ y_unit.T, dtype, magnitude)
+    return _cosines(x_unit @ y_unit.T, dtype, magnitude)
 
 
 def cos_sim_matrix_grad(x, y, dout, *, default):
     """The sum over the pairs of what `cos_sim_grad` gives for each."""
     x_unit, y_unit = _unit_rows(x), _unit_rows(y)
     dout = np.where(x_unit.any(1)[:, None] & y_unit.any(1), wide(dout), 0)
-    cosines = x_unit @ y_unit.T
+    cosines, dtype = x_unit @ y_unit.T, promoted(floating(x, default), floating(y, default))
 
     def one_side(side, own, other, dout, cosines):
         value = dout @ other - own * np.sum(dout * cosines, 1, keepdims=True)
-        magnitude = np.abs(dout) @ np.abs(other) + np.abs(own) * np.abs(dout).sum(1, keepdims=True)
+        magnitude = np.abs(dout) @ size(other, dtype) + np.abs(own) * np.abs(dout).sum(1)[:, None]
+        magnitude += len(other) * size(0, dtype)
         lengths = _lengths(wide(side), 1)
-        return Expected(over(value, lengths), floating(side, default), over(magnitude, lengths))
+        value = np.where(np.isnan(value), np.nan, over(value, lengths))  # even for a zero vector
+        return Expected(value, floating(side, default), np.nan_to_num(over(magnitude, lengths)))
 
     return (
         one_side(x, x_unit, y_unit, dout, cosines),
@@ -212,12 +238,17 @@ def cos_sim_matrix_grad(x, y, dout, *, default):
     )
 
 
+def barred_rows(rows, mask, exclude):
+    is_barred = np.zeros(rows, bool) if mask is None else ~np.asarray(mask)
+    if exclude is None:
+        return is_barred
+    return is_barred | (np.asarray(exclude)[..., None] == np.arange(rows)).any(-2)
+
+
 def cos_sim_topk(queries, table, k, *, default, table_norms=None, mask=None, exclude=None):
     """Rows whose cosines are within the accuracy rule of each other may come in either order."""
     scores, dtype, magnitudes, *_ = cos_sim_matrix(np.atleast_2d(queries), table, default=default)
-    is_barred = np.isnan(scores) | (False if mask is None else ~np.asarray(mask))
-    if exclude is not None:
-        is_barred |= (np.asarray(exclude)[..., None] == np.arange(len(table))).any(-2)
+    is_barred = np.isnan(scores) | barred_rows(len(table), mask, exclude)
     shape, dtype = (*queries.shape[:-1], k), summed(dtype)
     scores = np.where(is_barred, -np.inf, scores).reshape(*shape[:-1], len(table))
     magnitude = magnitudes.max(1, initial=0, where=~is_barred).reshape(*shape[:-1], 1)
@@ -274,13 +305,13 @@ def embedding_grad(table, ids, dout, *, default, padding_idx=None, bounds="raise
     return _table_gradient(table, ids[has_row], terms, np.abs(terms), default, sparse)
 
 
-def scatter_add(table, ids, values, *, default, bounds="raise"):
+def scatter_add(table, ids, values, *, default, alpha=1, bounds="raise"):
     if table.dtype.kind in "iu":  # exact, and wrapping as NumPy's own addition does
         has_row, value = _has_row(ids, len(table), None), table.copy()
         terms = np.broadcast_to(values, (*ids.shape, table.shape[1]))[has_row]
         np.add.at(value, ids[has_row], terms.astype(table.dtype))
         return Expected(value, table.dtype.name, 0)
-    added = embedding_grad(table, ids, values, default=default)
+    added = embedding_grad(table, ids, alpha * wide(values), default=default)
     return Expected(wide(table) + added.value, added.dtype, np.abs(wide(table)) + added.magnitude)
 
 
@@ -295,24 +326,29 @@ class _Members:
         self.ids, self.bags = ids[has_row], np.repeat(range(self.count), lengths)[has_row.ravel()]
         self.bags = self.bags.astype("int64")
         self.shares = wide(np.ones(ids.shape) if weights is None else weights)[has_row][:, None]
-        self.sizes = np.abs(self.shares)
+        self.sizes, self.counts = np.abs(self.shares), None
         if mode == "mean":
             totals, bounds = (self.added_up(x)[self.bags] for x in (self.shares, self.sizes))
-            self.shares = over(self.shares, totals)
+            self.shares, self.counts = over(self.shares, totals), totals != 0
             # The divisor is a sum too, whose error grows as its terms cancel.
             self.sizes = np.abs(self.shares) * over(bounds, np.abs(totals))
         elif mode == "max":
-            self.shares = self.sizes = self.are_first_largest(wide(table[self.ids]))
+            self.shares = self.sizes = self.counts = self.are_first_largest(wide(table[self.ids]))
 
     def added_up(self, terms):
         return _added_up(self.bags, self.count, terms)
+
+    def share_of(self, terms):
+        """Leave out those that play no part, which may be inf or NaN."""
+        return masked(terms, self.counts)
 
     def are_first_largest(self, rows):
         largest = np.full((self.count, rows.shape[1]), -np.inf, rows.dtype)
         np.maximum.at(largest, self.bags, rows)
         positions = np.arange(len(rows))[:, None]
+        is_largest = (rows == largest[self.bags]) | np.isnan(rows)
         first = np.full(largest.shape, len(rows))
-        np.minimum.at(first, self.bags, np.where(rows == largest[self.bags], positions, len(rows)))
+        np.minimum.at(first, self.bags, np.where(is_largest, positions, len(rows)))
         return positions == first[self.bags]
 
 
@@ -320,7 +356,7 @@ def embedding_bag(
     table, ids, *, default, indptr=None, mode="sum", weights=None, padding_idx=None, bounds="raise"
 ):
     members = _Members(table, ids, indptr, mode, weights, padding_idx)
-    rows, shape = wide(table[members.ids]), (*members.shape, table.shape[1])
+    rows, shape = members.share_of(wide(table[members.ids])), (*members.shape, table.shape[1])
     return Expected(
         members.added_up(rows * members.shares).reshape(shape),
         promoted(*(floating(x, default) for x in (table, weights) if x is not None)),
@@ -343,6 +379,6 @@ def embedding_bag_grad(
 ):
     members, width = _Members(table, ids, indptr, mode, weights, padding_idx), table.shape[1]
     dout = np.broadcast_to(wide(dout), (*members.shape, width)).reshape(members.count, width)
-    shares, dout = wide(members.shares), dout[members.bags]
+    shares, dout = wide(members.shares), members.share_of(dout[members.bags])
     terms, magnitudes = dout * np.conj(shares), np.abs(dout) * members.sizes
     return _table_gradient(table, members.ids, terms, magnitudes, default, sparse)

@@ -1,9 +1,9 @@
 """Large NumPy input, which is cut into blocks. Most tests shrink the blocks to a few elements."""
 
+import campaign
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 import pytest
-import test_properties
 from cases import cases_where, check, every_form
 from support import LAYOUTS, as_tuple, assert_all_accurate, lay_out, only, peak_bytes, random_values
 
@@ -12,7 +12,6 @@ from arrayops._core import dtypes
 
 pytestmark = only("numpy")
 SHAPE = (21, 19)
-FAMILIES = [value for name, value in vars(test_properties).items() if name.endswith("_family")]
 
 
 @pytest.fixture(params=[24, 400], ids=lambda size: f"{size} bytes")
@@ -48,9 +47,8 @@ def test_dtypes_and_layouts(xp, case, rng):
 
 
 @in_tiny_blocks
-@pytest.mark.parametrize("family", FAMILIES)
-def test_random_calls(xp, family):
-    test_properties.try_examples(xp, family, 25)
+def test_random_calls(request, xp, share):
+    campaign.run(request, xp, share, quick=440, budgets={40: 40, 300: 60})
 
 
 @in_tiny_blocks

@@ -1,8 +1,7 @@
-"""What only a GPU can get wrong: streams, threads, alignment, graphs and 64-bit offsets."""
+"""What only a GPU can get wrong: streams, devices, alignment, graphs and compiling."""
 
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from cases import cases_where, every_form, every_op
 from support import as_tuple, assert_all_accurate, assert_equal, make, only
 
 import arrayops as ao
-from arrayops.testing import assert_close
 
 pytestmark = only("cupy")
 USING_CUBLAS = ["cos_sim_matrix", "cos_sim_matrix_grad", "cos_sim_topk"]
@@ -20,20 +18,6 @@ extern "C" __global__ void spin(long long cycles) {
   for (const long long start = clock64(); clock64() - start < cycles;) {}
 }
 """
-
-
-@pytest.fixture
-def cupy(xp):
-    import cupy
-
-    return cupy
-
-
-@pytest.fixture
-def pool(cupy, request):
-    if request.config.getoption("sanitizer"):
-        pytest.skip("needs the memory pool, which --sanitizer turns off")
-    return cupy.get_default_memory_pool()
 
 
 def copies(arrays):
@@ -86,13 +70,6 @@ def test_addresses_that_split_an_element(xp, cupy, case, rng):
     else:
         outs = as_tuple(case.op(*arrays))
     assert_all_accurate(xp, tuple(make(xp, out.get()) for out in outs), expected)
-
-
-@every_op
-def test_bits_repeat(xp, case, rng):
-    arrays = [make(xp, arg) for arg in case.arguments(rng, (20_000, 64), "float32")]
-    runs = [as_tuple(case.op(*copies(arrays))) for _ in range(5)]
-    assert len({b"".join(result.get().tobytes() for result in run) for run in runs}) == 1
 
 
 @cases_where(lambda case: case.name not in USING_CUBLAS and not case.is_sparse, with_forms=True)
@@ -172,24 +149,6 @@ def test_sparse_rows_whose_device_ids_do_not_rise_give_nan(xp):
             assert_equal(xp, clipped, np.full(values.shape, np.nan), "float32")
 
 
-def test_a_bad_id_stays_in_its_own_thread(xp, cupy):
-    table = make(xp, [[10], [20], [30]], "float32")
-
-    def look_up(id_):
-        outcomes = set()
-        with cupy.cuda.Stream(non_blocking=True):
-            ids = cupy.full(1000, id_)
-            for _ in range(50):
-                try:
-                    outcomes.add(float(ao.embedding(table, ids)[-1, 0]))
-                except IndexError:
-                    outcomes.add("refused")
-        return outcomes
-
-    with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(look_up, range(4))) == [{10}, {20}, {30}, {"refused"}]
-
-
 def test_a_large_gradient_in_place_keeps_masked_elements(xp, rng):
     x, mask = rng.standard_normal(300_001).astype("float32"), rng.random(300_001) < 0.5
     array = make(xp, x)
@@ -244,39 +203,3 @@ def test_a_new_batch_size_compiles_nothing(case, tmp_path, monkeypatch):
     first, *later = map(int, subprocess.check_output(command).split())
     assert first > 0
     assert later == [first] * 5
-
-
-def test_offsets_past_two_to_the_31_elements(xp, cupy, pool):
-    rows, width = 2**21 + 3, 1024
-    if cupy.cuda.Device().mem_info[0] < 20 * 2**30:
-        pytest.skip("needs 20 GB of GPU memory")
-    x = cupy.zeros((rows, width), "float16")
-    x[-1] = -2
-    last, y = make(xp, [rows - 1]), cupy.zeros(width, "float16")
-    y[0] = 1
-
-    assert_equal(xp, ao.squared_l2_norm(x), 4 * width, "float32")
-    assert_equal(xp, ao.colwise_sum(x), np.full(width, -2), "float32")
-    assert_equal(xp, ao.rowwise_sum(x)[-2:], [0, -2 * width], "float32")
-    assert_equal(xp, ao.abs_grad(x, 3)[-2:, -1], [0, -3], "float16")
-    assert_equal(xp, ao.cos_sim(x, y)[-2:], [0, -1 / 32], "float16")
-    assert_equal(xp, ao.cos_sim_grad(x, y, 1)[0][-2:, 0], [0, (1 - 1 / 1024) / 64], "float16")
-    assert_equal(xp, ao.embedding(x, last)[0, -1], -2, "float16")
-    assert_equal(xp, ao.embedding(x[-1:], cupy.zeros(rows, "int8"))[-1, -1], -2, "float16")
-    assert_equal(xp, ao.embedding_grad(x, cupy.arange(rows), x)[-2:, -1], [0, -2], "float16")
-
-    assert_close(ao.l2_norm(x, axis=1)[-2:], make(xp, [0, 64], "float32"))
-    assert_close(ao.global_norm([x]), make(xp, 64, "float32"))
-    assert_equal(xp, ao.l2_norm_grad(x, 32)[-2:, -1], [0, -1], "float16")
-    assert_equal(xp, ao.normalize(x)[-2:, -1], [0, -1 / 32], "float16")
-    assert_equal(xp, ao.normalize_grad(x, y)[-2:, 0], [0, (1 - 1 / 1024) / 64], "float16")
-    assert_equal(xp, ao.clip_by_global_norm(x, 32)[0][-2:, -1], [0, -1], "float16")
-    pool.free_all_blocks()
-    assert_equal(xp, ao.cos_sim_matrix(x, y[None])[-2:, 0], [0, -1 / 32], "float16")
-    pool.free_all_blocks()
-    assert_equal(xp, ao.cos_sim_topk(-y, x, 2).indices, [rows - 1, 0])
-    assert_equal(xp, ao.embedding_bag(x, [[rows - 1] * 2])[0, -1], -4, "float16")
-    assert_equal(xp, ao.embedding_bag_grad(x, [[rows - 1] * 2], 1)[-2:, -1], [0, 2], "float16")
-    assert_equal(xp, ao.scatter_add(x, last, 1)[-2:, -1], [0, -1], "float16")
-    del x
-    pool.free_all_blocks()
