@@ -15,7 +15,13 @@ def names(text):
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("device", choices=["cpu", "gpu"])
-    parser.add_argument(
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument(
+        "--frameworks",
+        action="store_true",
+        help="time our ops on PyTorch's and JAX's arrays instead, beside each library's own",
+    )
+    kinds.add_argument(
         "--sweep",
         action="store_true",
         help="time many widths, dtypes and layouts instead, beside hand-written code alone",
@@ -40,8 +46,9 @@ def parse_options():
         help="time first calls in new processes (default: only for the whole GPU table)",
     )
     options = parser.parse_args()
-    options.peers = options.peers or (["hand"] if options.sweep else PEERS)
-    require_known("--peers", options.peers, ["hand", "none"] if options.sweep else [*PEERS, "none"])
+    known = ["hand"] if options.sweep else ["torch", "jax"] if options.frameworks else PEERS
+    options.peers = options.peers or known
+    require_known("--peers", options.peers, known if options.frameworks else [*known, "none"])
     if options.first_call is None:
         options.first_call = options.device == "gpu" and not options.only
     return options

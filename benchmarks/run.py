@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import cases, first_call, measure, peers, report
+from benchmarks import cases, first_call, frameworks, measure, peers, report
 
 OPS = sorted({case.op for case in cases.main_cases(1)})
 
@@ -24,23 +24,34 @@ class Run:
             hardware = f"{os.cpu_count()} {platform.machine()} cores"
         self.shrink = options.shrink or (1 if on_gpu else 8)
         burst_seconds = 0.005 if options.sweep else 0.02 if on_gpu else 0.1
+        burst_seconds /= 2 if options.frameworks else 1
         self.bench = measure.Bench(xp, 2**30 // self.shrink, burst_seconds)
         self.peers = peers.installed(xp, self.bench.wait, options.peers)
+        if options.frameworks:
+            if not self.peers:
+                sys.exit(f"--frameworks needs PyTorch or JAX, built for the {options.device}.")
+            self.peers = frameworks.with_ours(self.peers)
         bandwidth = f"copy bandwidth {self.bench.bandwidth / 1e9:,.0f} GB/s"
         versions = ", ".join(dict.fromkeys(peer.version for peer in self.peers))
         self.setting = "; ".join(filter(None, [hardware, bandwidth, versions]))
         self.title = f"Speed on the {options.device.upper()}"
-        self.page = options.output / f"speed-{options.device}{'-sweep' * options.sweep}.md"
+        self.kind = "sweep" if options.sweep else "frameworks" if options.frameworks else ""
+        stem = "-".join(filter(None, ["speed", options.device, self.kind]))
+        self.page = options.output / f"{stem}.md"
 
     def publish(self):
         """Write the page, or print it if it has only some ops. Returns what failed."""
         options, preamble = self.options, f"{self.setting}."
         if not options.only:
             options.output.mkdir(parents=True, exist_ok=True)
-            command = f"python -m benchmarks {options.device}{' --sweep' * options.sweep}"
+            command = f"python -m benchmarks {options.device}" + f" --{self.kind}" * bool(self.kind)
             preamble += f"\n\nWritten by `{command}`. [Speed](speed.md) gives the method."
-        text = self._sweep_page(preamble) if options.sweep else self._main_page(preamble)
-        text += report.failures_section(self.bench.failures)
+        pages = {
+            "": self._main_page,
+            "sweep": self._sweep_page,
+            "frameworks": self._frameworks_page,
+        }
+        text = pages[self.kind](preamble) + report.failures_section(self.bench.failures)
         if options.only:
             print(text, end="")
         else:
@@ -70,6 +81,11 @@ class Run:
                 report.draw_chart(chart, self.setting, measurements)
                 preamble += f"\n\n![Each peer's time over ours]({chart.name})"
         return report.main_page(self.title, preamble, measurements, first_calls)
+
+    def _frameworks_page(self, preamble):
+        measurements = filter(None, map(self._measure, frameworks.chosen_cases(self.shrink)))
+        title = f"{self.title}, with PyTorch and JAX arrays"
+        return frameworks.page(title, preamble, list(measurements))
 
     def _first_calls(self):
         times = {}

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import only
 
 import arrayops as ao
-from benchmarks import cases, data, describe, measure, peers, report
+from benchmarks import cases, data, describe, frameworks, measure, peers, report
 
 OPS = [name for name in ao.__all__ if not inspect.isclass(getattr(ao, name))]
 CASE_BY_TASK = {case.task: case for case in cases.main_cases(shrink=4096)}
@@ -102,3 +103,18 @@ def test_only_prints_its_tables_and_writes_nothing(tmp_path):
     )
     assert printed.count("| `") == printed.count("| `normalize` |") == 2
     assert not list(tmp_path.iterdir())
+
+
+def test_the_frameworks_cases_cover_every_op():
+    assert {case.op for case in frameworks.chosen_cases(4096)} == set(OPS)
+
+
+@only("torch")
+def test_our_ops_are_timed_on_a_frameworks_arrays(xp, bench):
+    rivals = frameworks.with_ours(peers.installed(np, bench.wait, ["torch"]))
+    measurements = [bench.measure(case, rivals) for case in frameworks.chosen_cases(4096)]
+    assert not bench.failures
+    assert all(all(one.peers.values()) for one in measurements)
+    measurements[0].peers = {"arrayops on PyTorch": 4e-6, "PyTorch": 1e-6}
+    page = frameworks.page("Title", "Setting", measurements)
+    assert f"| {measurements[0].case.label} | 4.0 | 1.0 | 0.25 |" in page
