@@ -14,6 +14,7 @@ from arrayops._core.results import SparseRows, TopK
 from arrayops._cosine import cos_sim, cos_sim_grad
 from arrayops._cosine_matrix import cos_sim_matrix, cos_sim_matrix_grad
 from arrayops._embedding import embedding, embedding_grad
+from arrayops._explain import Explanation, explain
 from arrayops._normalize import normalize, normalize_grad
 from arrayops._norms import l2_norm, l2_norm_grad, squared_l2_norm, squared_l2_norm_grad
 from arrayops._search import cos_sim_topk
@@ -21,6 +22,7 @@ from arrayops._sparse import scatter_add
 from arrayops._sums import colwise_sum, rowwise_sum
 
 __all__ = [
+    "Explanation",
     "SparseRows",
     "TopK",
     "abs_double_grad",
@@ -36,6 +38,7 @@ __all__ = [
     "embedding_bag",
     "embedding_bag_grad",
     "embedding_grad",
+    "explain",
     "global_norm",
     "l2_norm",
     "l2_norm_grad",

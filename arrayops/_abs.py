@@ -2,7 +2,7 @@
 
 import math
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_where
 from arrayops._core.call import Call, begin, is_scalar
@@ -11,6 +11,7 @@ from arrayops._core.evaluate import elementwise
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, read_out
 from arrayops._core.primitives import clear, make_complex, times_sign, zero_unless
+from arrayops._core.routes import choose_route
 from arrayops._core.scaling import extremes
 from arrayops._core.typing import Array, ArrayLike, Namespace
 
@@ -49,10 +50,13 @@ def abs_grad(
     dout = read_dout(call, dout, x.shape, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    if call.uses_kernels:
+    working = dtypes.accumulator(dtype)
+    route = choose_route(call, working, x.shape, (x.shape, dtype, out), maps=True)
+    if route == "kernels":
         return _cuda.abs.abs_grad(x, dout, mask, dtype, out=out)
-    result = Result(x.shape, dtype, out, mask)
-    return elementwise(call, _abs_grad, (x, dout), dtypes.accumulator(dtype), result)
+    if route == "dask":
+        return _dask.elements.elementwise(call, abs_grad, x, dout, mask, dtype)
+    return elementwise(call, _abs_grad, (x, dout), working, Result(x.shape, dtype, out, mask))
 
 
 def _abs_grad_dtype(call: Call, x: Array, dout: ArrayLike) -> DType:
@@ -112,10 +116,13 @@ def abs_double_grad(
     ddx = read_dout(call, ddx, x.shape, dtype, name="ddx", real=False)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    if call.uses_kernels:
+    working = dtypes.accumulator(dtype)
+    route = choose_route(call, working, x.shape, (x.shape, dtype, out), maps=True)
+    if route == "kernels":
         return _cuda.abs.abs_double_grad(x, ddx, mask, dtype, out=out)
-    result = Result(x.shape, dtype, out, mask)
-    return elementwise(call, _abs_double_grad, (x, ddx), dtypes.accumulator(dtype), result)
+    if route == "dask":
+        return _dask.elements.elementwise(call, abs_double_grad, x, ddx, mask, dtype)
+    return elementwise(call, _abs_double_grad, (x, ddx), working, Result(x.shape, dtype, out, mask))
 
 
 def _abs_double_grad(

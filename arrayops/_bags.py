@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
 from arrayops._core.bags import Bags, Slices, read_bags
@@ -14,6 +14,7 @@ from arrayops._core.ids import NO_ROW, Lookup, RowIndex, find_rows, read_lookup
 from arrayops._core.out import Result, read_out
 from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
 from arrayops._core.results import SparseRows
+from arrayops._core.routes import choose_route
 from arrayops._core.rows import by_rows
 from arrayops._core.segments import Terms, piece_rows, rows_as_terms
 from arrayops._core.typing import Array, ArrayLike, Bounds, Mode, Namespace
@@ -78,9 +79,13 @@ def embedding_bag(
     dtype = _read_mode(call, table, lookup, mode, weights)
     shape = (*bags.shape, table.shape[1])
     out = read_out(call, out, shape, dtype)
-    if call.uses_kernels:
+    working, work = dtypes.accumulator(dtype), (bags.ids, shape[-1])
+    route = choose_route(call, working, work, (shape, dtype, out), lookup=lookup, bags=bags)
+    if route == "kernels":
         return _cuda.bags.embedding_bag(table, weights, call, lookup, bags, mode, dtype, out=out)
-    members = _Members.of(call, lookup, bags, weights, dtypes.accumulator(dtype))
+    if route == "dask":
+        return _dask.bags.embedding_bag(call, table, lookup, bags, weights, mode, dtype)
+    members = _Members.of(call, lookup, bags, weights, working)
     # Ragged bags go in larger blocks, as each of their lengths takes some calls of its own.
     size = piece_rows(call.xp, shape[-1]) // max(bags.length if indptr is None else 1, 1)
     reads = table, members.rows.index, members.weights, members.bags.edges
@@ -196,8 +201,17 @@ def embedding_bag_grad(
     working = dtypes.accumulator(_read_mode(call, table, lookup, mode, weights))
     dtype, dout_shape = call.floating_dtype(table), (*bags.shape, table.shape[1])
     dout = read_dout(call, dout, dout_shape, working, real=not working.is_complex)
-    out = read_gradient_out(call, out, table.shape, dtype, sparse)
-    if call.uses_kernels:
+    planned, work = (
+        read_gradient_out(call, out, table.shape, dtype, sparse),
+        (bags.ids, table.shape[1]),
+    )
+    route = choose_route(call, working, work, planned, lookup=lookup, bags=bags)
+    if route == "dask":
+        return _dask.bags.embedding_bag_grad(
+            call, table, lookup, bags, weights, mode, dout, dtype, sparse
+        )
+    out = planned[2]
+    if route == "kernels":
         result = _cuda.bags.embedding_bag_grad(
             table, dout, weights, call, lookup, bags, mode, working, dtype, sparse, out=out
         )

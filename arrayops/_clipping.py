@@ -1,28 +1,30 @@
 """The norm of many arrays taken as one vector, and clipping by it."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes, trees
 from arrayops._core.arguments import read_non_negative
-from arrayops._core.blocks import is_worth_threads
-from arrayops._core.call import Call
 from arrayops._core.dtypes import DType, astype
-from arrayops._core.evaluate import elementwise, squares_and_scale
+from arrayops._core.evaluate import elementwise, from_sums, sums_of
 from arrayops._core.inputs import NUMPY
 from arrayops._core.leaves import Leaves, read_leaves, read_outs, strictly_rise
-from arrayops._core.moments import joined_parts, real_parts
+from arrayops._core.moments import Sums, Vectors, joined_parts, real_parts
 from arrayops._core.out import Result, are_apart, deliver
 from arrayops._core.primitives import multiply, quietly
 from arrayops._core.results import SparseRows
-from arrayops._core.scaling import SMALLEST_FACTOR, Scaled, at_common_scale
+from arrayops._core.routes import Route, choose_route, is_rehearsal
+from arrayops._core.scaling import SMALLEST_FACTOR
 from arrayops._core.threads import run_all
 from arrayops._core.typing import Array, Namespace
+from arrayops._norms import l2_norm_formula
 
 
 def global_norm(arrays: Any, /) -> Array:
@@ -46,7 +48,9 @@ def global_norm(arrays: Any, /) -> Array:
     13.0
     """
     leaves = read_leaves("global_norm", arrays)
-    return np.float32(0) if leaves is None else _norm_of(leaves)
+    if leaves is None:
+        return global_norm(np.empty(0, np.float32))
+    return _norm_of(leaves, _choose_route(leaves, ()))
 
 
 def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> tuple[Any, Array]:
@@ -80,29 +84,37 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
     targets = None if out is None else trees.matching_leaves(op, arrays, out, "out")
     if leaves is None:
         empty = trees.with_leaves(arrays, iter(())) if out is None else out
-        return empty, np.float32(0)
-    call, given, values = leaves.call, leaves.given, leaves.values
+        return empty, global_norm(())
     outs, id_copies = read_outs(leaves, targets, arrays)
-    norm = _norm_of(leaves)
-    if call.uses_kernels:
-        clipped = _cuda.clipping.clip(norm, leaves, max_norm, out=outs)
-    else:
-        clipped = _clip_all(call, values, norm, max_norm, outs)
+    route = _choose_route(leaves, outs or itertools.repeat(None))
+    norm = _norm_of(leaves, route)
+    clipped = clip_leaves(leaves, route, norm, max_norm, outs)
     if out is not None:
         for target, ids in id_copies:
             target[...] = ids
         return out, norm
     new = (
         SparseRows(leaf.ids, result) if isinstance(leaf, SparseRows) else result
-        for leaf, result in zip(given, clipped, strict=True)
+        for leaf, result in zip(leaves.given, clipped, strict=True)
     )
     return trees.with_leaves(arrays, new), norm
 
 
-def _norm_of(leaves: Leaves) -> Array:
+def _choose_route(leaves: Leaves, outs: Iterable[Array | None]) -> Route:
+    """There is an `out`, or None, for each array that is clipped."""
+    call, real = leaves.call, leaves.real
+    size = sum(x.size for x in leaves.values) if call.xp is NUMPY else 0
+    listed = leaves.values if is_rehearsal.get() else []  # hundreds, which a real call can skip
+    clipped = [(x.shape, call.floating_dtype(x), out) for x, out in zip(listed, outs, strict=False)]
+    return choose_route(call, real, (size,), *clipped, ((), real, None), maps=True)
+
+
+def _norm_of(leaves: Leaves, route: Route) -> Array:
     call, _, values, _, unchecked_ids, real = leaves
-    if call.uses_kernels:
+    if route == "kernels":
         return _cuda.clipping.global_norm(values[0], leaves)
+    if route == "dask":
+        return _dask.clipping.global_norm(leaves)
     return deliver(call, _global_norm(call.xp, values, unchecked_ids, real), (), real, None)
 
 
@@ -111,22 +123,27 @@ def _global_norm(
     xp: Namespace, arrays: list[Array], unchecked_ids: list[Array], real: DType
 ) -> Array:
     # Unscaled, an array's own norm could be subnormal and lose digits.
-    found = [squares_and_scale(xp, x, real) for x in arrays]
-    squares = xp.concat([own for own, _ in found], axis=None)
-    one = xp.ones_like(squares[:1])
-    scales = xp.concat([one if scale is None else scale for _, scale in found], axis=None)
-    total, scale = at_common_scale(xp, squares, scales, (0,))
-    whole = Scaled(None, total, scale)
-    norm = whole.unless_zero(xp, whole.root(xp)) / scale
+    found = [sums_of(xp, Vectors((x,), None, tuple(range(x.ndim)), real)).arrays for x in arrays]
+    parts = Sums.from_arrays([xp.concat(one, axis=None) for one in zip(*found, strict=True)])
+    return norm_from_sums(xp, parts, unchecked_ids)
+
+
+def norm_from_sums(xp: Namespace, parts: Sums, unchecked_ids: list[Array]) -> Array:
+    norm = from_sums(xp, partial(l2_norm_formula, 0.0), parts.merged(xp, (0,)), (0,))
     for ids in unchecked_ids:
         norm = xp.where(strictly_rise(xp, ids), norm, math.nan)
     return norm
 
 
-def _clip_all(
-    call: Call, arrays: list[Array], norm: Array, max_norm: float, outs: list[Array] | None
+def clip_leaves(
+    leaves: Leaves, route: Route, norm: Array, max_norm: float, outs: list[Array] | None
 ) -> list[Array]:
-    xp = call.xp
+    """Clip by a norm that is known."""
+    if route == "kernels":
+        return _cuda.clipping.clip(norm, leaves, max_norm, out=outs)
+    if route == "dask":
+        return _dask.clipping.clip(leaves, norm, max_norm)
+    call, arrays, xp = leaves.call, leaves.values, leaves.call.xp
     formula = partial(_clip, *_factors(xp, norm, max_norm))
     # Otherwise they all come first, as one array's `out` may overlap another array.
     is_direct = outs is not None and xp is NUMPY and _can_write(outs, arrays)
@@ -137,7 +154,7 @@ def _clip_all(
         result = Result(x.shape, dtype, results[index])
         results[index] = elementwise(call, formula, (x,), dtypes.accumulator(dtype), result)
 
-    if xp is NUMPY and is_worth_threads(sum(x.size for x in arrays)):
+    if route == "blocks":
         run_all(clip, range(len(arrays)))
     else:
         for index in range(len(arrays)):

@@ -1,11 +1,10 @@
 """Cosine similarity and its gradient."""
 
-from functools import lru_cache
-from typing import Any
+import math
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.all_pairs import AllPairs
 from arrayops._core.arguments import read_dout, real_dtypes
@@ -16,10 +15,12 @@ from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, deliver, read_out, read_out_pair
 from arrayops._core.primitives import clip_to_one, zero_unless
+from arrayops._core.routes import choose_route
 from arrayops._core.scaling import Scaled, are_moderate
 from arrayops._core.shapes import (
     as_integer,
     broadcast_axes,
+    broadcast_shape,
     lined_up_shape,
     padded_shape,
     read_axis,
@@ -69,19 +70,25 @@ def cos_sim(
     (3, 3)
     """
     call, x, y = begin("cos_sim", x=x, y=y)
-    full, axis, all_pairs, x_dtype, y_dtype = _read_pair(call, x, y, axis)
+    (full, axis, all_pairs, work), x_dtype, y_dtype = _read_pair(call, x, y, axis)
     shape = reduced_shape(full, (axis,), bool(keepdims))
     dtype = dtypes.promote(x_dtype, y_dtype)
     out = read_out(call, out, shape, dtype)
-    if all_pairs:
+    working = dtypes.accumulator(dtype)
+    route = choose_route(call, working, work, (shape, dtype, out))
+    if all_pairs and route != "dask":
         cosines = cos_sim_matrix(all_pairs.rows(call.xp, x), all_pairs.rows(call.xp, y))
         return _hand_over(call, all_pairs.from_matrix(call.xp, cosines), shape, dtype, out)
-    if call.uses_kernels:
+    if route == "kernels":
         return _cuda.cosine.cos_sim(x, y, axis, shape, dtype, out=out)
-    vectors = Vectors((x, y), None, (axis,), dtypes.accumulator(dtype))
-    return per_vector(call, cosine_formula, vectors, (), Result(shape, dtype, out, None, (axis,)))[
-        0
-    ]
+    vectors, result = (
+        Vectors((x, y), None, (axis,), working),
+        Result(shape, dtype, out, None, (axis,)),
+    )
+    if route == "dask":
+        again = partial(cos_sim, axis=axis, keepdims=True)
+        return _dask.vectors.per_vector(call, again, cosine_formula, vectors, (), result)[0]
+    return per_vector(call, cosine_formula, vectors, (), result)[0]
 
 
 def cosine_formula(xp: Namespace, moments: Moments) -> list[Array]:
@@ -92,7 +99,7 @@ def cosine_formula(xp: Namespace, moments: Moments) -> list[Array]:
         return [clip_to_one(xp, cosines)]
     # At a zero vector too, so that automatic differentiation gives 0 there.
     at_limit = (xp.abs(cosines) > 1) | (pairs.squares == 0)
-    if x.values.shape == y.values.shape:
+    if moments.are_whole and x.values.shape == y.values.shape:
         # A compiler may round the three sums of a vector with itself in different ways.
         at_limit = at_limit | xp.all(x.values == y.values, axis=moments.axes, keepdims=True)
     return [xp.where(at_limit, xp.sign(cosines), cosines)]
@@ -136,12 +143,14 @@ def cos_sim_grad(
     array([2., 0.])
     """
     call, x, y, dout = begin("cos_sim_grad", x=x, y=y, dout=dout)
-    full, axis, all_pairs, x_dtype, y_dtype = _read_pair(call, x, y, axis)
+    (full, axis, all_pairs, work), x_dtype, y_dtype = _read_pair(call, x, y, axis)
     working = dtypes.accumulator(dtypes.promote(x_dtype, y_dtype))
     keepdims = bool(keepdims)
     dout = read_dout(call, dout, reduced_shape(full, (axis,), keepdims), working)
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
-    if all_pairs:
+    planned = (x.shape, x_dtype, out[0]), (y.shape, y_dtype, out[1])
+    route = choose_route(call, working, work, *planned, maps=not (all_pairs or call.uses_kernels))
+    if all_pairs and route != "dask":
         xp, lined_up = call.xp, lined_up_shape(dout.shape, len(full), (axis,), keepdims)
         weights = all_pairs.as_matrix(xp, xp.reshape(dout, lined_up)) if dout.ndim else dout[()]
         dx, dy = cos_sim_matrix_grad(all_pairs.rows(xp, x), all_pairs.rows(xp, y), weights)
@@ -149,7 +158,7 @@ def cos_sim_grad(
             _hand_over(call, all_pairs.from_rows(xp, dx, x.shape), x.shape, x_dtype, out[0]),
             _hand_over(call, all_pairs.from_rows(xp, dy, y.shape), y.shape, y_dtype, out[1]),
         )
-    if call.uses_kernels:
+    if route == "kernels":
         return _cuda.cosine.cos_sim_grad(
             x, y, dout, full, axis, keepdims, x_dtype, y_dtype, out=out
         )
@@ -159,9 +168,12 @@ def cos_sim_grad(
         Result(x.shape, x_dtype, out[0], None, x_axes),
         Result(y.shape, y_dtype, out[1], None, y_axes),
     )
-    dx, dy = per_vector(
-        call, _cos_sim_grad, Vectors((x, y), None, (axis,), working), (dout,), *results
-    )
+    vectors = Vectors((x, y), None, (axis,), working)
+    if route == "dask":
+        again = partial(cos_sim_grad, axis=axis, keepdims=True)
+        dx, dy = _dask.vectors.per_vector(call, again, _cos_sim_grad, vectors, (dout,), *results)
+    else:
+        dx, dy = per_vector(call, _cos_sim_grad, vectors, (dout,), *results)
     return dx, dy
 
 
@@ -194,22 +206,22 @@ def _cos_sim_grad(xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
     return [gradient(x, x_units, y_units), gradient(y, y_units, x_units)]
 
 
-def _read_pair(
-    call: Call, x: Array, y: ArrayLike, axis: Any
-) -> tuple[Shape, int, AllPairs | None, DType, DType]:
-    """The broadcast shape, `axis` in it, whether it is a matrix, and each side's floating dtype."""
-    y_shape = getattr(y, "shape", ())
-    full, axis, all_pairs = _pair_shape(
-        call.op, x.shape, y_shape, as_integer(call.op, "axis", axis)
-    )
+class _Pairing(NamedTuple):
+    full: Shape  # of the two sides, broadcast
+    axis: int  # in that
+    all_pairs: AllPairs | None
+    work: Shape  # of what can be cut into blocks
+
+
+def _read_pair(call: Call, x: Array, y: ArrayLike, axis: Any) -> tuple[_Pairing, DType, DType]:
+    """Also gives each side's floating dtype."""
+    pairing = _pairing(call.op, x.shape, getattr(y, "shape", ()), as_integer(call.op, "axis", axis))
     x_dtype, y_dtype = real_dtypes(call, x=x, y=y)
-    return full, axis, all_pairs, x_dtype, y_dtype
+    return pairing, x_dtype, y_dtype
 
 
 @lru_cache(maxsize=1024)
-def _pair_shape(
-    op: str, x_shape: Shape, y_shape: Shape, axis: int
-) -> tuple[Shape, int, AllPairs | None]:
+def _pairing(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> _Pairing:
     if not x_shape or not y_shape:
         raise ValueError(f"{op}: {'y' if x_shape else 'x'} is a scalar; expected one or more axes.")
     ndim = max(len(x_shape), len(y_shape))
@@ -218,13 +230,16 @@ def _pair_shape(
     if padded_shape(x_shape, ndim)[axis] != padded_shape(y_shape, ndim)[axis]:
         raise ValueError(f"{given}; expected equal lengths along axis {axis - ndim}.")
     try:
-        full = np.broadcast_shapes(x_shape, y_shape)
+        full = broadcast_shape(x_shape, y_shape)
     except ValueError:
         raise ValueError(
             f"{given}; expected shapes that broadcast. To compare every row of x with every row "
             "of y, pass x[:, None] and y[None, :]."
         ) from None
-    return full, axis, AllPairs.of(x_shape, y_shape, full, axis)
+    all_pairs = AllPairs.of(x_shape, y_shape, full, axis)
+    largest = max(x_shape, y_shape, reduced_shape(full, (axis,), False), key=math.prod)
+    can_be_cut = all_pairs or math.prod(largest) == math.prod(full)
+    return _Pairing(full, axis, all_pairs, largest if can_be_cut else ())
 
 
 def _hand_over(call: Call, result: Array, shape: Shape, dtype: DType, out: Array | None) -> Array:

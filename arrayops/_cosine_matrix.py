@@ -1,8 +1,10 @@
 """The cosines of every row with every row, and their gradient."""
 
+import math
+
 import numpy as np
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, real_dtypes
 from arrayops._core.call import Call, begin
@@ -13,6 +15,7 @@ from arrayops._core.moments import Vectors, measure
 from arrayops._core.out import Result, deliver, read_out, read_out_pair
 from arrayops._core.primitives import clip_to_one, quietly, zero_unless
 from arrayops._core.products import accurate_product
+from arrayops._core.routes import choose_route
 from arrayops._core.rows import slices, writable
 from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
 from arrayops._normalize import normalize_formula, through_normalize
@@ -46,9 +49,13 @@ def cos_sim_matrix(x: ArrayLike, y: ArrayLike, /, *, out: Array | None = None) -
     shape = _matrix_shape(call, x, y)
     dtype = dtypes.promote(*real_dtypes(call, x=x, y=y))
     out = read_out(call, out, shape, dtype)
-    if call.uses_kernels:
+    working, work = dtypes.accumulator(dtype), max(x.shape, y.shape, shape, key=math.prod)
+    route = choose_route(call, working, work, (shape, dtype, out))
+    if route == "kernels":
         return _cuda.cosine_matrix.cos_sim_matrix(x, y, dtype, out=out)
-    xp, working, (most_x, most_y) = call.xp, dtypes.accumulator(dtype), _tile(call.xp, x, y)
+    if route == "dask":
+        return _dask.matrices.cos_sim_matrix(call, x, y)
+    xp, (most_x, most_y) = call.xp, _tile(call, x, y)
     if shape[0] <= most_x and shape[1] <= most_y:
         cosines = _cosines(xp, _unit_rows(call, x, working), _unit_rows(call, y, working))
         return deliver(call, cosines, shape, dtype, out)
@@ -62,7 +69,6 @@ def cos_sim_matrix(x: ArrayLike, y: ArrayLike, /, *, out: Array | None = None) -
     return deliver(call, result, shape, dtype, out) if own is None else out
 
 
-@quietly
 def _cosines(xp: Namespace, x_units: Array, y_units: Array) -> Array:
     return clip_to_one(xp, accurate_product(xp, x_units, y_units.T))
 
@@ -106,62 +112,64 @@ def cos_sim_matrix_grad(
     working = dtypes.accumulator(dtypes.promote(x_dtype, y_dtype))
     dout = read_dout(call, dout, shape, working)
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
-    if call.uses_kernels:
+    results = Result(x.shape, x_dtype, out[0]), Result(y.shape, y_dtype, out[1])
+    work = max(x.shape, y.shape, shape, key=math.prod)
+    route = choose_route(call, working, work, results[0][:3], results[1][:3])
+    if route == "kernels":
         return _cuda.cosine_matrix.cos_sim_matrix_grad(x, y, dout, x_dtype, y_dtype, out=out)
-    most_x, most_y = _tile(call.xp, x, y)
+    if route == "dask":
+        return _dask.matrices.cos_sim_matrix_grad(call, x, y, dout)
+    xp, (most_x, most_y) = call.xp, _tile(call, x, y)
+    dout = xp.broadcast_to(dout, shape)
     if shape[0] <= most_x and shape[1] <= most_y:
-        dx, dy = _gradients(call, x, y, dout, working, sides=2)
-        return deliver(call, dx, x.shape, x_dtype, out[0]), deliver(
-            call, dy, y.shape, y_dtype, out[1]
-        )
-    dout = np.broadcast_to(dout, shape)
-    results = []
-    for own, other, weights, dtype, given in (
-        (x, y, dout, x_dtype, out[0]),
-        (y, x, dout.T, y_dtype, out[1]),
-    ):
-        direct = writable(given, (x, y, dout))
-        result = (
-            np.empty(own.shape, dtypes.native_dtype(NUMPY, dtype)) if direct is None else direct
-        )
-        for rows in slices(len(own), _tile(NUMPY, own, other)[0]):
-            gradient = _first_gradient(call, own[rows], other, weights[rows], working)
-            deliver(call, gradient, gradient.shape, dtype, result[rows])
-        results.append((result, own.shape, dtype, given) if direct is None else None)
+        x_units, y_units = _unit_rows(call, x, working), _unit_rows(call, y, working)
+        weights = _weights(xp, x_units, y_units, dout)
+        dx = _gradient(xp, x, accurate_product(xp, weights, y_units))
+        dy = _gradient(xp, y, accurate_product(xp, weights.T, x_units))
+        return deliver(call, dx, *results[0][:3]), deliver(call, dy, *results[1][:3])
+
+    def in_tiles(own: Array, other: Array, weights: Array, result: Result) -> Array:
+        target = writable(result.out, (x, y, dout))
+        if target is None:
+            target = np.empty(own.shape, dtypes.native_dtype(NUMPY, result.dtype))
+        for rows in slices(len(own), _tile(call, own, other)[0]):
+            pulls = _pulls(call, _unit_rows(call, own[rows], working), other, weights[rows])
+            deliver(call, _gradient(xp, own[rows], pulls), pulls.shape, result.dtype, target[rows])
+        return target
+
+    found = in_tiles(x, y, dout, results[0]), in_tiles(y, x, dout.T, results[1])
     dx, dy = (
-        given if rest is None else deliver(call, *rest)
-        for rest, given in zip(results, out, strict=True)
+        result.out if np.may_share_memory(one, result.out) else deliver(call, one, *result[:3])
+        for one, result in zip(found, results, strict=True)
     )
     return dx, dy
 
 
-@quietly
-def _gradients(
-    call: Call, x: Array, y: Array, dout: Array, working: DType, sides: int
-) -> list[Array]:
-    """For x, and with two `sides` for y too."""
-    xp = call.xp
-    x_units, y_units = _unit_rows(call, x, working), _unit_rows(call, y, working)
+def _weights(xp: Namespace, x_units: Array, y_units: Array, dout: Array) -> Array:
+    """`dout`, with 0 for each pair that has a zero vector."""
     x_counts, y_counts = (xp.any(units != 0, axis=1) for units in (x_units, y_units))
-    weights = xp.broadcast_to(astype(xp, dout, working), (x.shape[0], y.shape[0]))
-    if xp is not NUMPY or not (x_counts.all() and y_counts.all()) or 0 in weights.strides:
-        weights = zero_unless(xp, x_counts[:, None] & y_counts, weights)
-
-    def gradient(own: Array, weights: Array, other_units: Array) -> Array:
-        pulls = accurate_product(xp, weights, other_units)
-        return through_normalize(xp, measure(xp, Vectors((own, pulls), None, (1,), working)))
-
-    return [gradient(*side) for side in [(x, weights, y_units), (y, weights.T, x_units)][:sides]]
+    weights = astype(xp, dout, dtypes.dtype_of(x_units))
+    if xp is NUMPY and x_counts.all() and y_counts.all() and 0 not in weights.strides:
+        return weights
+    return zero_unless(xp, x_counts[:, None] & y_counts, weights)
 
 
 @quietly
-def _first_gradient(call: Call, x: Array, y: Array, dout: Array, working: DType) -> Array:
-    """For a few rows of x and any number of y, whose tiles are added up as a tree."""
-    if len(y) <= _tile(NUMPY, x, y)[1]:
-        return _gradients(call, x, y, dout, working, sides=1)[0]
+def _pulls(call: Call, x_units: Array, y: Array, dout: Array) -> Array:
+    """The gradient for a few unit vectors, from any number of y, whose tiles add up as a tree."""
+    if len(y) <= _tile(call, x_units, y)[1]:
+        y_units = _unit_rows(call, y, dtypes.dtype_of(x_units))
+        return accurate_product(NUMPY, _weights(NUMPY, x_units, y_units, dout), y_units)
     halves = slices(len(y), -(-len(y) // 2))
-    first, second = (_first_gradient(call, x, y[half], dout[:, half], working) for half in halves)
+    first, second = (_pulls(call, x_units, y[half], dout[:, half]) for half in halves)
     return first + second
+
+
+@quietly
+def _gradient(xp: Namespace, x: Array, pulls: Array) -> Array:
+    return through_normalize(
+        xp, measure(xp, Vectors((x, pulls), None, (1,), dtypes.dtype_of(pulls)))
+    )
 
 
 def _unit_rows(call: Call, x: Array, working: DType) -> Array:
@@ -174,9 +182,9 @@ def _unit_rows(call: Call, x: Array, working: DType) -> Array:
     )[0]
 
 
-def _tile(xp: Namespace, x: Array, y: Array) -> tuple[int, int]:
+def _tile(call: Call, x: Array, y: Array) -> tuple[int, int]:
     """The most rows of each to take at once. Tiles go in turn, as BLAS has its own threads."""
-    if xp is not NUMPY:
+    if not call.uses_blocks:
         return x.shape[0], y.shape[0]
     most = max(_TILE_ELEMENTS // max(x.shape[1], 1), 1)
     columns = min(most, _TILE_COLUMNS)

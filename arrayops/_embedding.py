@@ -2,7 +2,7 @@
 
 import math
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
 from arrayops._core.blocks import BLOCK_BYTES
@@ -13,6 +13,7 @@ from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, deliver, read_out
 from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless, zeros
 from arrayops._core.results import SparseRows
+from arrayops._core.routes import Planned, choose_route
 from arrayops._core.rows import by_rows, update_rows, writable
 from arrayops._core.segments import Terms, rows_as_terms, sum_by_key
 from arrayops._core.tracing import is_traced
@@ -64,8 +65,11 @@ def embedding(
     shape = (*lookup.ids.shape, table.shape[1])
     dtype = dtypes.dtype_of(table)
     out = read_out(call, out, shape, dtype)
-    if call.uses_kernels:
+    route = choose_route(call, None, shape, (shape, dtype, out), lookup=lookup)
+    if route == "kernels":
         return _cuda.embedding.embedding(table, call, lookup, shape, dtype, out=out)
+    if route == "dask":
+        return _dask.tables.embedding(call, table, lookup)
     rows = find_rows(call, lookup)
     require_nan(call, rows, dtype)
     xp, (index, has_gaps, unreported) = call.xp, rows
@@ -137,26 +141,33 @@ def embedding_grad(
     dout_shape = (*lookup.ids.shape, table.shape[1])
     dtype = call.floating_dtype(table)
     dout = read_dout(call, dout, dout_shape, dtype, real=not dtype.is_complex)
-    out = read_gradient_out(call, out, table.shape, dtype, sparse)
-    if call.uses_kernels:
+    planned, working = (
+        read_gradient_out(call, out, table.shape, dtype, sparse),
+        dtypes.accumulator(dtype),
+    )
+    route = choose_route(call, working, dout_shape, planned, lookup=lookup)
+    if route == "dask":
+        return _dask.tables.embedding_grad(call, table, lookup, dout, dtype, sparse)
+    out = planned[2]
+    if route == "kernels":
         result = _cuda.scatter.embedding_grad(
             table, dout, call, lookup, dout_shape, dtype, sparse, out=out
         )
         return SparseRows(*result) if sparse else result
     xp, rows = call.xp, find_rows(call, lookup)
-    terms = rows_as_terms(xp, beside_table(xp, dout, table), dout_shape, dtypes.accumulator(dtype))
+    terms = rows_as_terms(xp, beside_table(xp, dout, table), dout_shape, working)
     return table_gradient(call, terms, rows, Result(table.shape, dtype, out), sparse, (dout,))
 
 
 def read_gradient_out(
     call: Call, out: Array | None, shape: Shape, dtype: DType, sparse: bool
-) -> Array | None:
+) -> Planned:
     if sparse and out is not None:
         raise ValueError(
             f"{call.op}: out is given with sparse=True, whose shape depends on the ids; expected "
             "only one of them."
         )
-    return read_out(call, out, shape, dtype)
+    return (None, shape[1]) if sparse else shape, dtype, read_out(call, out, shape, dtype)
 
 
 @quietly

@@ -1,12 +1,15 @@
 """Unit vectors and their gradient."""
 
-from arrayops import _cuda
+from functools import partial
+
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
 from arrayops._core.call import begin
 from arrayops._core.evaluate import per_vector
 from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, read_out
+from arrayops._core.routes import choose_route
 from arrayops._core.shapes import read_axes
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
 
@@ -40,10 +43,15 @@ def normalize(x: ArrayLike, /, *, axis: int | Axes | None = -1, out: Array | Non
     axes = read_axes(call.op, axis, x.ndim)
     dtype = call.floating_dtype(x)
     out = read_out(call, out, x.shape, dtype)
-    if call.uses_kernels:
+    real = dtypes.accumulator(dtypes.real_part(dtype))
+    route = choose_route(call, real, x.shape, (x.shape, dtype, out), maps=True)
+    if route == "kernels":
         return _cuda.units.normalize(x, axes, dtype, out=out)
-    vectors = Vectors((x,), None, axes, dtypes.accumulator(dtypes.real_part(dtype)))
-    return per_vector(call, normalize_formula, vectors, (), Result(x.shape, dtype, out))[0]
+    vectors, result = Vectors((x,), None, axes, real), Result(x.shape, dtype, out)
+    if route == "dask":
+        again = partial(normalize, axis=axes)
+        return _dask.vectors.per_vector(call, again, normalize_formula, vectors, (), result)[0]
+    return per_vector(call, normalize_formula, vectors, (), result)[0]
 
 
 def normalize_formula(xp: Namespace, moments: Moments) -> list[Array]:
@@ -83,11 +91,17 @@ def normalize_grad(
     dtype = call.floating_dtype(x)
     dout = read_dout(call, dout, x.shape, dtype, real=not dtype.is_complex)
     out = read_out(call, out, x.shape, dtype)
-    if call.uses_kernels:
+    real = dtypes.accumulator(dtypes.real_part(dtype))
+    route = choose_route(call, real, x.shape, (x.shape, dtype, out), maps=True)
+    if route == "kernels":
         return _cuda.units.normalize_grad(x, dout, axes, dtype, out=out)
-    sides = x, dout if dout.shape == x.shape else call.xp.broadcast_to(dout, x.shape)
-    vectors = Vectors(sides, None, axes, dtypes.accumulator(dtypes.real_part(dtype)))
-    return per_vector(call, _normalize_grad, vectors, (), Result(x.shape, dtype, out))[0]
+    if route != "dask" and dout.shape != x.shape:  # there, each block does this
+        dout = call.xp.broadcast_to(dout, x.shape)
+    vectors, result = Vectors((x, dout), None, axes, real), Result(x.shape, dtype, out)
+    if route == "dask":
+        again = partial(normalize_grad, axis=axes)
+        return _dask.vectors.per_vector(call, again, _normalize_grad, vectors, (), result)[0]
+    return per_vector(call, _normalize_grad, vectors, (), result)[0]
 
 
 def _normalize_grad(xp: Namespace, moments: Moments) -> list[Array]:

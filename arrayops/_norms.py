@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_dtype, read_non_negative, read_where
 from arrayops._core.call import Call, begin
@@ -15,6 +15,8 @@ from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors, joined_parts, real_parts
 from arrayops._core.out import Result, read_out
 from arrayops._core.primitives import multiply
+from arrayops._core.routes import choose_route
+from arrayops._core.scaling import with_eps
 from arrayops._core.shapes import lined_up_shape, read_axes, reduced_shape
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace, Shape
 
@@ -62,10 +64,15 @@ def squared_l2_norm(
     dtype = _norm_dtype(call, x, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
-    if call.uses_kernels:
+    working = dtypes.accumulator(dtype)
+    route = choose_route(call, working, x.shape, (shape, dtype, out))
+    if route == "kernels":
         return _cuda.norms.norm(x, mask, axes, shape, dtype, None, out=out)
-    vectors = Vectors((x,), mask, axes, dtypes.accumulator(dtype))
-    return per_vector(call, _squared_l2_norm, vectors, (), Result(shape, dtype, out, None, axes))[0]
+    vectors, result = Vectors((x,), mask, axes, working), Result(shape, dtype, out, None, axes)
+    if route == "dask":
+        again = partial(squared_l2_norm, axis=axes, keepdims=True, dtype=dtype.name)
+        return _dask.vectors.per_vector(call, again, _squared_l2_norm, vectors, (), result)[0]
+    return per_vector(call, _squared_l2_norm, vectors, (), result)[0]
 
 
 def _squared_l2_norm(xp: Namespace, moments: Moments) -> list[Array]:
@@ -117,10 +124,15 @@ def squared_l2_norm_grad(
     dout = _lined_up_dout(call, dout, x.shape, axes, bool(keepdims), dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    if call.uses_kernels:
+    working = dtypes.accumulator(dtype)
+    route = choose_route(call, working, x.shape, (x.shape, dtype, out), maps=True)
+    if route == "kernels":
         return _cuda.norms.squared_l2_norm_grad(x, dout, mask, dtype, out=out)
+    if route == "dask":
+        again = partial(squared_l2_norm_grad, axis=axes, keepdims=True)
+        return _dask.elements.elementwise(call, again, x, dout, mask, dtype)
     result = Result(x.shape, dtype, out, mask)
-    return elementwise(call, _squared_l2_norm_grad, (x, dout), dtypes.accumulator(dtype), result)
+    return elementwise(call, _squared_l2_norm_grad, (x, dout), working, result)
 
 
 def _squared_l2_norm_grad(
@@ -181,15 +193,19 @@ def l2_norm(
     dtype = _norm_dtype(call, x, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
-    if call.uses_kernels:
+    working = dtypes.accumulator(dtype)
+    route = choose_route(call, working, x.shape, (shape, dtype, out))
+    if route == "kernels":
         return _cuda.norms.norm(x, mask, axes, shape, dtype, eps, out=out)
-    vectors = Vectors((x,), mask, axes, dtypes.accumulator(dtype))
-    return per_vector(
-        call, partial(_l2_norm, eps), vectors, (), Result(shape, dtype, out, None, axes)
-    )[0]
+    vectors, result = Vectors((x,), mask, axes, working), Result(shape, dtype, out, None, axes)
+    formula = partial(l2_norm_formula, eps)
+    if route == "dask":
+        again = partial(l2_norm, axis=axes, keepdims=True, eps=eps, dtype=dtype.name)
+        return _dask.vectors.per_vector(call, again, formula, vectors, (), result)[0]
+    return per_vector(call, formula, vectors, (), result)[0]
 
 
-def _l2_norm(eps: float, xp: Namespace, moments: Moments) -> list[Array]:
+def l2_norm_formula(eps: float, xp: Namespace, moments: Moments) -> list[Array]:
     (x,) = moments.sides
     norm = x.unless_zero(xp, x.root(xp))
     norm = norm if x.scale is None else norm / x.scale
@@ -240,12 +256,16 @@ def l2_norm_grad(
     dout = _lined_up_dout(call, dout, x.shape, axes, bool(keepdims), dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    if call.uses_kernels:
+    real = dtypes.accumulator(dtypes.real_part(dtype))
+    route = choose_route(call, real, x.shape, (x.shape, dtype, out), maps=True)
+    if route == "kernels":
         return _cuda.units.l2_norm_grad(x, dout, mask, axes, dtype, eps, out=out)
-    vectors = Vectors((x,), mask, axes, dtypes.accumulator(dtypes.real_part(dtype)))
-    return per_vector(
-        call, partial(_l2_norm_grad, eps), vectors, (dout,), Result(x.shape, dtype, out, mask)
-    )[0]
+    vectors, result = Vectors((x,), mask, axes, real), Result(x.shape, dtype, out, mask)
+    formula = partial(_l2_norm_grad, eps)
+    if route == "dask":
+        again = partial(l2_norm_grad, axis=axes, keepdims=True, eps=eps)
+        return _dask.vectors.per_vector(call, again, formula, vectors, (dout,), result)[0]
+    return per_vector(call, formula, vectors, (dout,), result)[0]
 
 
 def _l2_norm_grad(eps: float, xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
@@ -253,7 +273,7 @@ def _l2_norm_grad(eps: float, xp: Namespace, moments: Moments, dout: Array) -> l
     real = dtypes.dtype_of(x.squares)
     dout = astype(xp, dout, real)
     weights = x.unless_zero(xp, dout[..., None] if moments.is_complex else dout)
-    divisors = x.divisor(xp, eps)
+    x, divisors = with_eps(xp, x, moments.unscaled, eps) if eps else (x, x.divisor(xp))
     ratios = weights / divisors
     factors = ratios if x.scale is None else ratios * x.scale
     # One factor is best, as x over its length may underflow where the result doesn't.

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_mask, real_dtypes
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType
 from arrayops._core.exclusions import find_excluded, read_exclude
 from arrayops._core.results import TopK
+from arrayops._core.routes import choose_route
 from arrayops._core.shapes import as_integer
 from arrayops._core.typing import Array, ArrayLike
 from arrayops._shortlist import Search
@@ -77,12 +78,16 @@ def cos_sim_topk(
         mask = xp.broadcast_to(read_mask(call, "mask", mask, (rows,)), (rows,))
     queries = queries[None, :] if is_single else queries
     barred = read_exclude(call, exclude, queries.shape[0], rows)
-    if call.uses_kernels:
+    shape, index = (k,) if is_single else (queries.shape[0], k), call.default_dtype("indexing")
+    route = choose_route(call, working, table.shape, (shape, working, None), (shape, index, None))
+    if route == "kernels":
         found = _cuda.search.cos_sim_topk(
             table, queries, norms, mask, call, barred, k, rough, working
         )
+    elif route == "dask":
+        found = _dask.matrices.cos_sim_topk(call, queries, table, norms, mask, barred, k, working)
     else:
-        search = Search(xp, k, rough, working, call.default_dtype("indexing"))
+        search = Search(xp, k, rough, working, index)
         found = search.run(queries, table, norms, mask, find_excluded(call, barred))
     return TopK(found[0][0, :], found[1][0, :]) if is_single else TopK(*found)
 

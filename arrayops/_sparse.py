@@ -6,7 +6,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_number
 from arrayops._core.call import Call, begin, is_scalar
@@ -15,6 +15,7 @@ from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import read_out
 from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
+from arrayops._core.routes import choose_route
 from arrayops._core.rows import update_rows
 from arrayops._core.segments import rows_as_terms, sum_by_key
 from arrayops._core.shapes import require_broadcast
@@ -33,8 +34,8 @@ def scatter_add(
     """Add each row of `values` to the row of `table` that its id names. Repeated ids add up.
 
     NumPy, CuPy and PyTorch tables change in place, in time that doesn't depend on their size. JAX
-    tables, lists and pandas objects don't, so use what this returns. After a bad argument or id,
-    the table is unchanged.
+    and Dask tables, lists and pandas objects don't, so use what this returns. After a bad argument
+    or id, the table is unchanged.
 
     Parameters
     ----------
@@ -75,13 +76,16 @@ def scatter_add(
     alpha = read_number(call.op, "alpha", alpha)
     if alpha != 1 and not dtype.is_floating:
         raise TypeError(f"{call.op}: alpha is {alpha} for a table of {dtype.name}; expected 1.")
-    if call.xp is NUMPY and not isinstance(given, np.ndarray):
-        given = table = table.copy()
-    if call.uses_kernels:
-        read_out(call, given, table.shape, dtype, "table")
+    is_converted = call.xp is NUMPY and not isinstance(given, np.ndarray)
+    is_in_place = not (is_converted or call.uses_dask or compat.is_jax_namespace(call.xp))
+    out = read_out(call, given, table.shape, dtype, "table") if is_in_place else None
+    route = choose_route(call, working, shape, (table.shape, dtype, out), lookup=lookup)
+    if route == "kernels":
         return _cuda.scatter.scatter_add(table, values, call, lookup, working, alpha, out=table)
-    if not compat.is_jax_namespace(call.xp):
-        read_out(call, given, table.shape, dtype, "table")
+    if route == "dask":
+        return _dask.tables.scatter_add(call, table, lookup, values, working, alpha)
+    if is_converted:
+        given = table = table.copy()
     rows = find_rows(call, lookup)
     require_nan(call, rows, dtype)
     result = _scatter_add(call.xp, table, rows, values, shape, working, alpha)

@@ -5,7 +5,7 @@ from typing import Any
 
 import array_api_compat as compat
 
-from arrayops import _cuda
+from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dtype, read_where
 from arrayops._core.call import Call, begin
@@ -14,6 +14,7 @@ from arrayops._core.evaluate import elementwise
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, read_out
 from arrayops._core.primitives import zero_unless
+from arrayops._core.routes import choose_route
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
@@ -86,11 +87,14 @@ def _checked_sum(call: Call, x: Array, axes: Axes, where: Any, requested: Any, o
     working = dtypes.accumulator(dtype) if dtype.is_floating else _widest_integer(call, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
-    if call.uses_kernels:
+    route = choose_route(call, working, x.shape, (shape, dtype, out))
+    if route == "kernels":
         return _cuda.sums.sum_over(x, mask, axes, shape, working, dtype, out=out)
-    return elementwise(
-        call, partial(_sum, axes), (x, mask), working, Result(shape, dtype, out, None, axes)
-    )
+    result = Result(shape, dtype, out, None, axes)
+    if route == "dask":
+        again = colwise_sum if axes == (0,) else rowwise_sum
+        return _dask.elements.summed(call, again, x, mask, working, result)
+    return elementwise(call, partial(_sum, axes), (x, mask), working, result)
 
 
 def _sum_dtype(call: Call, own: DType, requested: Any) -> DType:

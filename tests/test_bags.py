@@ -199,7 +199,7 @@ def test_a_bad_indptr_raises_and_shows_how_to_convert_offsets(xp, op):
     for values in ([0, 2, 1], [], [0, 1], [1, 2], [0, 3], [0, -1, 2], [0, 2**32 + 2], [[0, 2]]):
         for indptr in (values, make(xp, values, "int64")):
             with pytest.raises(
-                ValueError, match=r"indptr .*; expected .*\[\*offsets, len\(ids\)\]"
+                ValueError, match=r"indptr .*; expected .*\[\*offsets\.tolist\(\), len\(ids\)\]"
             ):
                 op(xp, make(xp, [0, 1]), indptr=indptr)
     with pytest.raises(ValueError, match="indptr"):

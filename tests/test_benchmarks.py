@@ -1,6 +1,5 @@
 """That the benchmarks cover every op and notice a wrong peer. Nothing here depends on speed."""
 
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ from support import only
 import arrayops as ao
 from benchmarks import cases, data, describe, frameworks, measure, peers, report
 
-OPS = [name for name in ao.__all__ if not inspect.isclass(getattr(ao, name))]
+OPS = [name for name in ao.__all__ if name.islower() and name != "explain"]
 CASE_BY_TASK = {case.task: case for case in cases.main_cases(shrink=4096)}
 
 

@@ -55,7 +55,7 @@ def sevens(xp, expected, layout="plain", dtype=None):
 
 
 def test_every_public_op_is_in_the_suite():
-    assert sorted([*CASES, "SparseRows", "TopK"]) == sorted(ao.__all__)
+    assert sorted([*CASES, "SparseRows", "TopK", "Explanation", "explain"]) == sorted(ao.__all__)
 
 
 @every_op

@@ -163,7 +163,7 @@ def test_sparse_tensors_are_refused(xp):
 
 
 def test_no_optional_library_is_imported():
-    optional = {"cupy", "torch", "jax", "dask", "ml_dtypes", "pandas", "scipy", "pytest"}
+    optional = {"cupy", "torch", "jax", "dask", "ml_dtypes", "pandas", "scipy", "arrayops.testing"}
     code = "import sys, arrayops; arrayops.cos_sim([1], [1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "arrayops" in modules

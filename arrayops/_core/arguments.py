@@ -23,6 +23,7 @@ def read_dout(
     if is_complex and real:
         raise TypeError(f"{call.op}: {name} is complex; expected real values, like the result.")
     if scalar:
+        dout = read_number(call.op, name, dout) if type(dout) is int else dout
         precision = dtypes.accumulator(dtypes.real_part(dtype))
         return call.from_scalar(
             dout, dtypes.with_imaginary_part(precision) if is_complex else precision
@@ -70,6 +71,10 @@ def read_number(op: str, name: str, value: Any) -> float:
         return float(value)
     except TypeError:
         raise TypeError(f"{op}: {name} is {value!r}; expected a real number.") from None
+    except OverflowError:
+        raise OverflowError(
+            f"{op}: {name} is too large; expected one that a float can hold."
+        ) from None
 
 
 def read_non_negative(op: str, name: str, value: Any) -> float:

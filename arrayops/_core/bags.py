@@ -12,7 +12,7 @@ from arrayops._core.segments import Terms, reduce_evenly, reduce_slices
 from arrayops._core.tracing import known
 from arrayops._core.typing import Array, Namespace, Shape
 
-_FROM_OFFSETS = "PyTorch's offsets lack that last value: pass [*offsets, len(ids)]."
+_FROM_OFFSETS = "PyTorch's offsets lack that last value: pass [*offsets.tolist(), len(ids)]."
 
 
 class Bags(NamedTuple):

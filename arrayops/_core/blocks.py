@@ -29,7 +29,7 @@ def is_worth_threads(elements: int) -> bool:
 
 
 def is_large(xp: Namespace, x: Array) -> bool:
-    return xp is NUMPY and x.size > _FEWEST_ELEMENTS
+    return xp is NUMPY and is_worth_threads(x.size)
 
 
 class Blocks(NamedTuple):

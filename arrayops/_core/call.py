@@ -12,17 +12,23 @@ from arrayops._core.primitives import placement, quietly
 from arrayops._core.typing import Array, Namespace
 
 SCALARS = (float, int, complex, np.generic)
+_DASK = "array_api_compat.dask.array"
 
 
 class Call:
-    """The op being called and the place where its arrays live."""
+    """The op being called and the place where its arrays live.
 
-    __slots__ = ("_array", "_given", "_name", "op", "uses_kernels", "xp")
+    NumPy may stand beside Dask, and Dask has NumPy's dtypes, so its calls are checked as NumPy's.
+    """
+
+    __slots__ = ("_array", "_given", "_name", "meta", "op", "uses_blocks", "uses_kernels", "xp")
 
     def __init__(self, op: str, xp: Namespace, name: str, given: Any, array: Array) -> None:
         self.op = op
-        self.xp = xp
-        self.uses_kernels = xp.__name__ == "cupy"
+        self.uses_kernels, self.uses_blocks = xp.__name__ == "cupy", False
+        # With Dask arrays, an empty array of their blocks' library.
+        self.meta: Array = array._meta if xp.__name__ == _DASK else None
+        self.xp = xp if self.meta is None else NUMPY
         # The first array operand: its name, what the caller passed, and that as an array.
         self._name = name
         self._given = given
@@ -32,9 +38,15 @@ class Call:
     def device(self) -> Any:
         return placement(self._array)
 
+    @property
+    def uses_dask(self) -> bool:
+        return self.meta is not None
+
     def require_same_place(self, name: str, given: Any, xp: Namespace, array: Array) -> None:
         """Refuse an operand that would have to change library or device."""
         if xp is not self.xp:
+            if self.xp is NUMPY and xp.__name__ == _DASK:
+                return self._admit_dask(name, array._meta)
             raise TypeError(
                 f"{self.op}: {self._name} is {type_name(self._given)} but {name} is "
                 f"{type_name(given)}; expected arrays of one library. Convert one of them."
@@ -51,10 +63,20 @@ class Call:
                 f"is {type_name(given)} on {other_device}; expected one device. Move one of them."
             )
 
+    def _admit_dask(self, name: str, meta: Array) -> None:
+        if self.meta is not None and compat.is_cupy_array(meta) != compat.is_cupy_array(self.meta):
+            raise TypeError(
+                f"{self.op}: each block of {name} is {type_name(meta)}, but those of another "
+                f"argument are {type_name(self.meta)}; expected one library. Convert one of them."
+            )
+        self.meta = meta
+
     def companion(self, name: str, value: Any) -> tuple[Namespace, Array]:
         """Ids or a mask, which may be on the host whatever the other operands are."""
         xp, array = as_any_array(self.op, name, value)
-        if xp is not NUMPY:
+        if xp is NUMPY:
+            return xp, array
+        if self.meta is None or not compat.is_numpy_array(getattr(array, "_meta", None)):
             self.require_same_place(name, value, xp, array)
         return xp, array
 
@@ -122,7 +144,7 @@ def begin(op: str, **operands: Any) -> list[Any]:
         if call is None:
             call = values[0] = Call(op, xp, name, given, array)
             starts_with_array = len(values) == 1
-        else:
+        elif xp is not NUMPY or call.xp is not NUMPY:
             call.require_same_place(name, given, xp, array)
         values.append(array)
     return values if call and starts_with_array else _begin_with_scalar(op, operands, call)

@@ -25,6 +25,13 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> DType:
+    return DTYPES[name]
+
 
 _NUMPY_DTYPES = map(np.dtype, "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split())  # noqa: SIM905
 DTYPES = {dtype.name: DType(dtype.name, dtype.kind, dtype.itemsize) for dtype in _NUMPY_DTYPES}

@@ -3,19 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from arrayops._core.blocks import BLOCK_BYTES, READ_ONLY_BLOCK_BYTES, Blocks, is_large
+from arrayops._core.blocks import (
+    BLOCK_BYTES,
+    READ_ONLY_BLOCK_BYTES,
+    Blocks,
+    is_large,
+    is_worth_threads,
+)
 from arrayops._core.call import Call
-from arrayops._core.dtypes import DType
+from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.fill import fill
 from arrayops._core.inputs import NUMPY
-from arrayops._core.moments import Vectors, measure, measure_in_blocks, measured_as
+from arrayops._core.moments import Sums, Vectors, measure, measure_in_blocks, measured_as
 from arrayops._core.out import Result, deliver
 from arrayops._core.primitives import quietly
-from arrayops._core.shapes import padded_shape
+from arrayops._core.shapes import broadcast_shape
 from arrayops._core.summation import SHORT_ROW
-from arrayops._core.typing import Array, Namespace
+from arrayops._core.typing import Array, Axes, Namespace
 
 
 @quietly
@@ -32,7 +36,7 @@ def elementwise(
     If the result is reduced, the formula sums over those axes and keeps them.
     """
     x: Array = operands[0]
-    if not is_large(call.xp, x):
+    if not call.uses_blocks or not is_worth_threads(x.size):
         return deliver(call, formula(call.xp, *operands, working, None), *result[:4])
     only_reads = bool(result.reduced) and x.dtype == working.name and operands[-1] is None
     size = (READ_ONLY_BLOCK_BYTES if only_reads else BLOCK_BYTES) // _itemsize(x, working)
@@ -52,62 +56,58 @@ def per_vector(
     vectors: Vectors,
     others: Sequence[Array],
     *results: Result,
+    sums: Sums | None = None,
 ) -> list[Array]:
-    """`formula(xp, moments, *others)`, given the Moments of the vectors.
+    """`formula(xp, moments, *others)`, for whole vectors, or for parts of ones with these `sums`.
 
     A result has an element for each vector, or else the shape of a side, summed where that repeats.
     """
-    x = _large_side(call.xp, vectors.sides)
-    if x is not None:
-        return _per_vector_in_blocks(call, formula, x, vectors, others, results)
-    found = formula(call.xp, measure(call.xp, vectors), *others)
-    return [deliver(call, found[index], *result[:4]) for index, result in enumerate(results)]
-
-
-def _per_vector_in_blocks(
-    call: Call,
-    formula: Callable[..., Sequence[Array]],
-    x: Array,
-    vectors: Vectors,
-    others: Sequence[Array],
-    results: Sequence[Result],
-) -> list[Array]:
+    x = _large_side(call.xp, vectors.sides) if call.uses_blocks else None
+    if x is None:
+        moments = measured_as(call.xp, vectors, sums) if sums else measure(call.xp, vectors)
+        found = formula(call.xp, moments, *others)
+        return [deliver(call, found[index], *result[:4]) for index, result in enumerate(results)]
     sides, mask, axes, real = vectors
     count, maps = len(sides), results[0].reduced != axes or not axes
     size = BLOCK_BYTES // _itemsize(x, real) if maps else _reading_size(x, vectors)
     summed = tuple(axis for result in results for axis in result.reduced)
-    blocks, sums = Blocks.of(x, size, axes, summed), []
-    if not blocks.suit(x, size):  # long vectors are read twice: for their sums, and to map them
-        blocks, sums = Blocks.of(x, size, summed=summed), _measure_long(x, vectors)
+    blocks = Blocks.of(x, size, axes, summed)
+    if sums or not blocks.suit(x, size):  # long vectors are read twice: for sums, and to map them
+        blocks, sums = Blocks.of(x, size, summed=summed), sums or sums_of(NUMPY, vectors)
+        if not maps:
+            return [deliver(call, from_sums(NUMPY, formula, sums, axes), *results[0][:4])]
+    known = sums.arrays if sums else []
 
-    def on_block(pieces: Sequence[Array], _: object = None) -> Sequence[Array]:
+    def on_block(pieces: Sequence[Array], _: object) -> Sequence[Array]:
         some, rest = Vectors(pieces[1 : 1 + count], pieces[0], axes, real), pieces[1 + count :]
-        moments = measured_as(some, rest[: len(sums)]) if sums else measure(NUMPY, some)
-        return formula(NUMPY, moments, *rest[len(sums) :])
+        if not known:
+            return formula(NUMPY, measure(NUMPY, some), *rest)
+        moments = measured_as(NUMPY, some, Sums.from_arrays(rest[: len(known)]))
+        return formula(NUMPY, moments, *rest[len(known) :])
 
-    if maps or not sums:
-        return fill(call, blocks, on_block, (mask, *sides, *sums, *others), real, results)
-    # The sums are all that the formula needs, so one element of each vector will do.
-    first = tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))
-    corners = (side.reshape(padded_shape(side.shape, x.ndim))[first] for side in sides)
-    return [deliver(call, on_block([None, *corners, *sums, *others])[0], *results[0][:4])]
+    return fill(call, blocks, on_block, (mask, *sides, *known, *others), real, results)
 
 
-def _measure_long(x: Array, vectors: Vectors) -> list[Array | None]:
+def sums_of(xp: Namespace, vectors: Vectors) -> Sums:
+    x = _large_side(xp, vectors.sides)
+    if x is None:
+        return Sums.of(xp, measure(xp, vectors))
     return measure_in_blocks(Blocks.of(x, _reading_size(x, vectors), summed=vectors.axes), vectors)
 
 
-def squares_and_scale(xp: Namespace, x: Array, real: DType) -> Sequence[Array | None]:
-    """Of all of `x` as one vector."""
-    vectors = Vectors((x,), None, tuple(range(x.ndim)), real)
-    return _measure_long(x, vectors) if is_large(xp, x) else measure(xp, vectors).sides[0][1:3]
+def from_sums(
+    xp: Namespace, formula: Callable[..., Sequence[Array]], sums: Sums, axes: Axes
+) -> Array:
+    """A result with an element for each vector, which needs none of their own."""
+    stand_ins = Vectors(sums.squares, None, axes, dtype_of(sums.squares[0]))
+    return formula(xp, measured_as(xp, stand_ins, sums))[0]
 
 
 def _large_side(xp: Namespace, sides: Sequence[Array]) -> Array | None:
     """A side that is worth cutting, and has the broadcast shape."""
     if not is_large(xp, sides[0]) and not is_large(xp, sides[-1]):
         return None
-    full = np.broadcast_shapes(*(side.shape for side in sides))
+    full = broadcast_shape(*(side.shape for side in sides))
     return next((side.reshape(full) for side in sides if side.size == math.prod(full) > 0), None)
 
 

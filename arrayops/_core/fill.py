@@ -33,7 +33,7 @@ class _Target(NamedTuple):
             return cls(np.empty(partials, working.name), working, False)
         if result.out is not None:
             out = np.asarray(result.out).reshape(shape)  # adds axes of length 1, so it is a view
-            if not any(_is_spoiled_by(out, x) for x in (*reads, result.mask)):
+            if not any(is_spoiled_by(out, x) for x in (*reads, result.mask)):
                 return cls(out, result.dtype, True)
         # The axes lie in memory as those of the input do.
         order = blocks.outermost_first if not result.reduced else range(len(shape))
@@ -76,7 +76,7 @@ def fill(
     return [target.finish(call, result) for target, result in zip(targets, results, strict=True)]
 
 
-def _is_spoiled_by(out: Array, x: Array | None) -> bool:
+def is_spoiled_by(out: Array, x: Array | None) -> bool:
     """Whether one block could write what another has still to read."""
     if x is None or not np.may_share_memory(out, x):
         return False

@@ -1,5 +1,6 @@
 """Ids, `padding_idx=` and `bounds=`: which table row, if any, each id stands for."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, sample_items, unsupported_dtype
 from arrayops._core.shapes import as_integer
 from arrayops._core.tracing import known
-from arrayops._core.typing import Array, Namespace
+from arrayops._core.typing import Array, Namespace, Shape
 
 NO_ROW = -1
 
@@ -25,6 +26,11 @@ class Lookup:
     rows: int
     padding: int  # a row, or NO_ROW
     raises: bool
+    origin: Shape = ()  # the position of these ids, if they are a block of a larger array
+
+    @property
+    def checks_on_device(self) -> bool:
+        return self.raises and self.xp is not NUMPY
 
 
 class RowIndex(NamedTuple):
@@ -83,7 +89,7 @@ def find_rows(call: Call, lookup: Lookup) -> RowIndex:
     any_bad, unreported = verdict is not False, bad if verdict is None else None
     if raises and verdict:
         raise IndexError(
-            f"{call.op}: {first_bad(xp, 'ids', lookup.ids, bad)}; expected an id in "
+            f"{call.op}: {first_bad(xp, 'ids', lookup.ids, bad, lookup.origin)}; expected an id in "
             f'[0, {rows}) for a table of {rows} rows. With bounds="zero", such ids act as '
             "padding."
         )
@@ -117,12 +123,13 @@ def _python_integers(op: str, name: str, given: Any, array: Array) -> Array:
     raise TypeError(f"{op}: {name} has dtype {dtypes.dtype_of(array).name}; expected integers.")
 
 
-def first_bad(xp: Namespace, name: str, ids: Array, bad: Array) -> str:
+def first_bad(xp: Namespace, name: str, ids: Array, bad: Array, origin: Shape = ()) -> str:
     """The position and value of the first id that the flat `bad` marks, for a message."""
     first = int(xp.nonzero(bad)[0][0])
     position = tuple(int(index) for index in np.unravel_index(first, ids.shape))
     value = ids[position]
     value = value.item() if hasattr(value, "item") else int(value)
+    position = tuple(map(operator.add, position, origin)) if origin else position
     return (
         f"{name}[{', '.join(map(str, position))}] is {value}" if position else f"{name} is {value}"
     )

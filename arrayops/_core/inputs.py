@@ -1,6 +1,7 @@
 """Turning one argument, as its owner holds it, into an array and its namespace."""
 
 import itertools
+import math
 from typing import Any
 
 import array_api_compat as compat
@@ -35,7 +36,8 @@ def as_any_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
         return NUMPY, _as_numpy(op, name, value)
     # The kernels need nothing from CuPy's compatibility wrapper, which is slow to import.
     xp = compat.array_namespace(value, use_compat=False if compat.is_cupy_array(value) else None)
-    if not compat.is_torch_array(value):  # sparse tensors share the class of dense ones
+    # Sparse tensors share the class of dense ones, and Dask arrays may hold any blocks.
+    if not compat.is_torch_array(value) and not compat.is_dask_array(value):
         PLAIN_ARRAYS[type(value)] = xp
     return xp, value
 
@@ -53,7 +55,7 @@ def unsupported_dtype(op: str, name: str, array: Array) -> TypeError:
     if kind in ("S", "U", "T"):
         advice = "holds strings; expected numbers. Parse them, or map tokens to integer ids"
     elif kind == "O":
-        found = sorted({type_name(item) for item in array.flat[:10_000]})
+        found = sorted({type_name(item) for item in getattr(array, "flat", [])[:10_000]})
         advice = (
             f"holds Python objects ({', '.join(found)}); expected numbers. Drop or fill text and "
             "missing values, then convert with np.asarray(..., dtype=float)"
@@ -100,10 +102,27 @@ def _reject_containers(op: str, name: str, value: Any) -> None:
     elif compat.is_torch_array(value) and str(value.layout) != "torch.strided":
         advice = f"is sparse ({value.layout}); expected a dense tensor. Use .to_dense() first"
     elif compat.is_dask_array(value):
-        advice = "is a Dask array; expected one in memory. Use .compute(), or the op in map_blocks"
+        return _reject_dask(op, name, value)
+    elif hasattr(type(value), "to_dask_array"):
+        advice = f"is a {type_name(value)}; expected an array. Use .to_dask_array(lengths=True)"
     else:
         return
     raise TypeError(f"{op}: {name} {advice}.")
+
+
+def _reject_dask(op: str, name: str, array: Array) -> None:
+    _reject_containers(op, f"each block of {name}", array._meta)
+    if not isinstance(array._meta, np.ndarray | np.generic) and not compat.is_cupy_array(
+        array._meta
+    ):
+        raise TypeError(
+            f"{op}: each block of {name} is {type_name(array._meta)}; expected NumPy or CuPy."
+        )
+    if math.isnan(sum(array.shape)):
+        raise ValueError(
+            f"{op}: {name} has shape {array.shape}; expected known chunk sizes. Call "
+            ".compute_chunk_sizes() on it first."
+        )
 
 
 def _as_numpy(op: str, name: str, value: Any) -> Array:

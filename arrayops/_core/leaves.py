@@ -94,7 +94,7 @@ def _read_sparse_ids(call: Call, given: Any, values: Array) -> Array | None:
             f"{call.op}: arrays holds SparseRows with ids of shape {tuple(ids.shape)} and values "
             f"of shape {tuple(values.shape)}; expected 1-D ids and a row for each."
         )
-    if xp is not NUMPY and call.uses_kernels:
+    if xp is not NUMPY and (call.uses_kernels or call.uses_dask):
         return ids
     if xp is not NUMPY:  # PyTorch can't compare wide unsigned integers
         ids = astype(xp, ids, call.default_dtype("indexing"))

@@ -16,7 +16,7 @@ from arrayops._core.scaling import (
     dots_may_have_underflowed,
     scaled_vectors,
 )
-from arrayops._core.shapes import broadcast_axes, padded_shape, reduced_shape
+from arrayops._core.shapes import padded_shape, reduced_shape
 from arrayops._core.summation import sum_of_products, sum_over
 from arrayops._core.typing import Array, Axes, Namespace
 
@@ -36,6 +36,7 @@ class Moments(NamedTuple):
     unscaled: Array  # the first side
     axes: Axes
     is_complex: bool
+    are_whole: bool = True  # or else the sides hold only a part of each vector
 
     def joined(self, xp: Namespace, parts: Array) -> Array:
         return joined_parts(xp, parts) if self.is_complex else parts
@@ -84,47 +85,70 @@ def measure(xp: Namespace, vectors: Vectors) -> Moments:
     return Moments([x, y], dots, parts[0], axes, is_complex)
 
 
-def measure_in_blocks(blocks: Blocks, vectors: Vectors) -> list[Array | None]:
-    """For `measured_as`: the squares and scale of each side, and then any dots."""
+class Sums(NamedTuple):
+    """What is known of whole vectors once they have been read. Any axis for parts is left out."""
+
+    squares: Sequence[Array]  # for each side
+    scales: Sequence[Array]
+    dots: Array | None
+
+    @classmethod
+    def of(cls, xp: Namespace, moments: Moments) -> "Sums":
+        def plain(sums: Array) -> Array:
+            return sums[..., 0] if moments.is_complex and sums is not None else sums
+
+        sides = moments.sides
+        scales = (xp.ones_like(x.squares) if x.scale is None else x.scale for x in sides)
+        return cls([plain(x.squares) for x in sides], [*map(plain, scales)], plain(moments.dots))
+
+    @classmethod
+    def from_arrays(cls, arrays: Sequence[Array]) -> "Sums":
+        count = len(arrays) // 2
+        return cls(arrays[:count], arrays[count : 2 * count], arrays[-1] if count == 2 else None)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [*self.squares, *self.scales, *[self.dots] * (self.dots is not None)]
+
+    def merged(self, xp: Namespace, axes: Axes) -> "Sums":
+        """Those of longer vectors, whose parts have a place each along `axes`."""
+        totals, scales, dots = [], [], self.dots
+        for own_squares, own_scales in zip(self.squares, self.scales, strict=True):
+            total, scale = at_common_scale(xp, own_squares, own_scales, axes)
+            totals.append(total)
+            scales.append(scale)
+            if dots is not None:
+                dots = dots * zero_unless(xp, own_squares != 0, scale / own_scales)
+        return Sums(totals, scales, None if dots is None else sum_over(xp, dots, axes))
+
+
+def measure_in_blocks(blocks: Blocks, vectors: Vectors) -> Sums:
     sides, mask, axes, real = vectors
-    count, ndim = len(sides), len(blocks.shape)
-    partials = blocks.partials_shape(reduced_shape(blocks.shape, axes, True))
+    count = len(sides)
     # Blocks that share a side's vectors may scale them differently, so each has its own place.
-    squares, scales = ([np.ones(partials, real.name) for _ in sides] for _ in range(2))
-    dots = np.empty(partials, real.name) if count == 2 else None
+    partials = blocks.partials_shape(reduced_shape(blocks.shape, axes, True))
+    arrays = [np.empty(partials, real.name) for _ in range(3 * count - 1)]
 
-    def without_parts(sums: Array) -> Array:
-        return sums.reshape(sums.shape[:ndim])
+    def on_block(own_mask: Array | None, *pieces: Array) -> None:
+        found = Sums.of(NUMPY, measure(NUMPY, Vectors(pieces[:count], own_mask, axes, real)))
+        for place, sums in zip(pieces[count:], found.arrays, strict=True):
+            place[...] = sums
 
-    def on_block(own_mask: Array | None, own_dots: Array, *pieces: Array) -> None:
-        found = measure(NUMPY, Vectors(pieces[:count], own_mask, axes, real))
-        for side, place, scale in zip(
-            found.sides, pieces[count:], pieces[2 * count :], strict=False
-        ):
-            place[...] = without_parts(side.squares)
-            if side.scale is not None:
-                scale[...] = without_parts(side.scale)
-        if found.dots is not None:
-            own_dots[...] = without_parts(found.dots)
-
-    blocks.run(on_block, mask, dots, *sides, *squares, *scales)
-    sums: list[Array | None] = []
-    for side, own_squares, own_scales in zip(sides, squares, scales, strict=True):
-        shared = broadcast_axes(side.shape, blocks.shape)
-        first = tuple(slice(1 if axis in shared else None) for axis in range(ndim))
-        total, scale = at_common_scale(NUMPY, own_squares[first], own_scales[first], axes)
-        sums += [total, None if (scale == 1).all() else scale]
-        if dots is not None:
-            dots *= zero_unless(NUMPY, own_squares != 0, scale / own_scales)
-    return sums if dots is None else [*sums, sum_over(NUMPY, dots, axes)]
+    blocks.run(on_block, mask, *sides, *arrays)
+    return Sums.from_arrays(arrays).merged(NUMPY, axes)
 
 
-def measured_as(vectors: Vectors, sums: Sequence[Array | None]) -> Moments:
-    """The Moments of parts of some NumPy vectors, given the sums of the whole vectors."""
-    parts, axes, is_complex = _as_real(NUMPY, vectors)
-    given: list[Array] = [one if one is None or not is_complex else one[..., None] for one in sums]
-    sides = [
-        Scaled(side if scale is None else side * scale, squares, scale)
-        for side, squares, scale in zip(parts, given[::2], given[1::2], strict=False)
-    ]
-    return Moments(sides, given[-1] if len(parts) == 2 else None, parts[0], axes, is_complex)
+def measured_as(xp: Namespace, vectors: Vectors, sums: Sums) -> Moments:
+    """The Moments of parts of some vectors, given the sums of the whole vectors."""
+    parts, axes, is_complex = _as_real(xp, vectors)
+    if is_complex:
+        sums = Sums.from_arrays([one[..., None] for one in sums.arrays])
+    sides, dots = [], sums.dots
+    for side, squares, scales in zip(parts, sums.squares, sums.scales, strict=True):
+        own = tuple(slice(1 if size == 1 else None) for size in side.shape)  # a shared one repeats
+        if xp is NUMPY and (scales == 1).all():
+            sides.append(Scaled(side, squares[own], None))
+        else:
+            sides.append(Scaled(side * scales[own], squares[own], scales[own]))
+            dots = None if dots is None else dots * (scales[own] / scales)
+    return Moments(sides, dots, parts[0], axes, is_complex, are_whole=False)

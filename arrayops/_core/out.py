@@ -36,6 +36,11 @@ def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out"
         raise TypeError(f"{op}: {name} is {type_name(out)}; expected an array.")
     xp, array = as_array(op, name, out)
     call.require_same_place(name, out, xp, array)
+    if call.uses_dask:
+        raise TypeError(
+            f"{op}: {name} is given with Dask arrays, whose results are lazy; use the returned "
+            "array instead, or dask.array.store."
+        )
     if not compat.is_writeable_array(out):
         if isinstance(out, np.ndarray):
             raise ValueError(f"{op}: {name} is read-only; expected a writeable array.")

@@ -1,6 +1,6 @@
 """Matrix products whose error stays within a few dozen eps at any length."""
 
-from arrayops._core.primitives import matmul
+from arrayops._core.primitives import matmul, quietly
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array, Namespace
 
@@ -11,9 +11,12 @@ MOST_IN_A_ROW = 16
 _PARTIALS_BUDGET = 1 << 22  # elements
 
 
+@quietly
 def accurate_product(xp: Namespace, a: Array, b: Array) -> Array:
     """`a @ b` for two matrices."""
     (rows, length), columns = a.shape, b.shape[1]
+    if not rows * columns:
+        return matmul(xp, a[:, :0], b[:0, :])
     if length <= STRETCH * MOST_IN_A_ROW:
         total = matmul(xp, a[:, : min(length, STRETCH)], b[: min(length, STRETCH), :])
         for start in range(STRETCH, length, STRETCH):

@@ -42,6 +42,12 @@ def writable(out: Array | None, reads: Iterable[Array | None]) -> Array | None:
     return np.asarray(out)
 
 
+def writable_rows(out: Array | None, reads: Iterable[Array | None]) -> Array | None:
+    """Like `writable`, for an `out` that must also be a matrix or be viewed as one."""
+    own = writable(out, reads)
+    return own if own is not None and (own.ndim == 2 or own.flags.c_contiguous) else None
+
+
 def by_rows(
     call: Call,
     make: Callable[[slice, Array | None], Array],
@@ -55,10 +61,10 @@ def by_rows(
     """
     shape, dtype, out, *_ = result
     count = math.prod(shape[:-1])
-    if call.xp is not NUMPY or count <= size:
+    if not call.uses_blocks or count <= size:
         return deliver(call, make(slice(0, count), None), shape, dtype, out)
-    own = writable(out, reads)
-    is_direct = own is not None and (own.ndim == 2 or own.flags.c_contiguous)
+    own = writable_rows(out, reads)
+    is_direct = own is not None
     whole: Array = own if is_direct else np.empty(shape, dtypes.native_dtype(NUMPY, dtype))
     matrix = whole.reshape(count, shape[-1])
 

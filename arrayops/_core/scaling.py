@@ -38,18 +38,27 @@ class Scaled(NamedTuple):
         """`x`, and 0 for a zero vector. It may or may not be broadcast to the vectors."""
         return x if self.are_ordinary else zero_unless(xp, self.squares != 0, x)
 
-    def divisor(self, xp: Namespace, eps: float = 0.0) -> Array:
+    def divisor(self, xp: Namespace) -> Array:
         """What makes unit vectors of `values`: 0 of zero vectors, and NaN of infinite ones."""
         length = self.root(xp)
-        if eps:
-            length = xp.hypot(
-                length, eps * (xp.ones_like(length) if self.scale is None else self.scale)
-            )
         if self.are_ordinary:
             return length
         return xp.where(
             self.squares == 0, math.inf, xp.where(xp.isinf(self.squares), math.nan, length)
         )
+
+
+def with_eps(xp: Namespace, x: Scaled, unscaled: Array, eps: float) -> tuple[Scaled, Array]:
+    """The vectors at a scale that suits `eps` too, and divisors that count it as an element."""
+    limit = _SCALE_EXPONENT[dtype_of(x.squares).itemsize]
+    ones, most = xp.ones_like(x.squares), 2.0 ** min(max(-math.frexp(eps)[1], -limit), limit)
+    if x.scale is None and most >= 1 / _MODERATE:
+        return x, xp.hypot(x.divisor(xp), eps * ones)
+    own = ones if x.scale is None else x.scale
+    scale = xp.minimum(own, most * ones)
+    lengths = x.divisor(xp) * xp.where(x.squares == 0, 1.0, scale / own)
+    divisors = xp.hypot(lengths, eps * most * opaque(xp, scale / most))
+    return x._replace(values=unscaled * scale, scale=scale), divisors
 
 
 def scaled_vectors(xp: Namespace, x: Array, axes: Axes, always: bool = False) -> Scaled:
@@ -107,6 +116,12 @@ def are_moderate(x: Array) -> bool:
     return largest < _MODERATE and (
         smallest > 1 / _MODERATE or not sizes[sizes <= 1 / _MODERATE].any()
     )
+
+
+def are_safe_squares(squares: Array) -> bool:
+    """Whether sums of squares that were found with no scale can stand."""
+    limit = 2.0 ** _SAFE_EXPONENT[squares.itemsize]
+    return bool(((squares > 1 / limit) & (squares < limit)).all())
 
 
 def are_safe_norms(norms: Array, dtype: DType) -> bool:

@@ -48,6 +48,15 @@ def padded_shape(shape: Shape, ndim: int) -> Shape:
     return (1,) * (ndim - len(shape)) + tuple(shape)
 
 
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """Unlike NumPy's, for more than 32 axes too. It raises ValueError if there is none."""
+    ndim, full = max(map(len, shapes)), []
+    for sizes in zip(*(padded_shape(shape, ndim) for shape in shapes), strict=True):
+        (size,) = set(sizes) - {1} or {1}
+        full.append(size)
+    return tuple(full)
+
+
 @lru_cache(maxsize=1024)
 def lined_up_shape(shape: Shape, ndim: int, axes: Axes, keepdims: bool) -> Shape:
     """The shape of a reduction's `dout`, with the `ndim` axes of the reduction's input."""

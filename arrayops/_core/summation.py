@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from arrayops._core.inputs import NUMPY
-from arrayops._core.shapes import reduced_shape
+from arrayops._core.shapes import broadcast_shape, reduced_shape
 from arrayops._core.typing import Array, Axes, Namespace
 
 _RUN = 8
@@ -46,7 +46,7 @@ def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
         return _blas_dot(a, b)[..., None]
     if xp is NUMPY and a is b and len(axes) == a.ndim and a.flags.forc:
         return _blas_dot(*[a.ravel("K")] * 2).reshape((1,) * a.ndim)
-    shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
+    shape = a.shape if a.shape == b.shape else broadcast_shape(a.shape, b.shape)
     if xp is NUMPY and all(a.shape[axis] == b.shape[axis] for axis in axes):
         order = _in_memory_order(xp, a, axes)
         a_rows, b_rows = axes_last(xp, a, order), axes_last(xp, b, order)

@@ -5,7 +5,7 @@ import contextvars
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
@@ -19,10 +19,22 @@ Task = TypeVar("Task")
 _USUAL_MOST = 8
 _KEPT_BYTES = 48 << 20
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_is_alone = contextvars.ContextVar("is_alone", default=False)
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def thread_count() -> int:
     """The cores that the process may use, or fewer if the environment asks for that."""
+    if _is_alone.get():
+        return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = min(cores or 1, _cores_in_quota())
     if own := os.environ.get("ARRAYOPS_NUM_THREADS", "").strip():

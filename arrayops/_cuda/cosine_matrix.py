@@ -59,7 +59,7 @@ def cos_sim_matrix(x: Array, y: Array, dtype: DType, *, out: Array | None) -> Ar
     shape = len(x), len(y)
     if not x.size or not y.size:
         return deliver(zeros(shape, dtype), out)
-    result = target(out, shape, dtype)  # x and y are read before it is written
+    result = target(out, shape, dtype, x, y)
     x_rows, y_rows, product, product_at, clip, size = plan(
         dtype, describe(x), describe(y), describe(result)
     )
@@ -104,7 +104,10 @@ def cos_sim_matrix_grad(
     if not x.size or not y.size:
         return deliver(zeros(x.shape, x_dtype), out[0]), deliver(zeros(y.shape, y_dtype), out[1])
     dout = on_device(dout)
-    dx, dy = target_like(x, x_dtype, out[0], x, y), target_like(y, y_dtype, out[1], y)
+    dx, dy = (
+        target_like(x, x_dtype, out[0], x, y, dout),
+        target_like(y, y_dtype, out[1], x, y, dout),
+    )
     given = describe(x), describe(y), describe(dout), describe(dx), describe(dy)
     x_side, y_side, weigh, weights_at, size = plan_gradient(promote(x_dtype, y_dtype), *given)
     buffer = scratch(size)

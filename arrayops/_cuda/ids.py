@@ -101,7 +101,7 @@ class DeviceIds:
             report.has_groups
         ) = 0
         self._report = report
-        if lookup.raises and is_on_device:
+        if lookup.checks_on_device:
             self.flag_address = self.report_address
 
     def check_ahead(self, row_bytes: int, *, must_wait: bool) -> None:

@@ -1,0 +1,55 @@
+"""What tasks of every op do with their NumPy or CuPy blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayops import _cuda
+from arrayops._core import dtypes
+from arrayops._core.call import Call, begin
+from arrayops._core.dtypes import DType
+from arrayops._core.inputs import NUMPY
+from arrayops._core.primitives import quietly
+from arrayops._core.threads import on_one_thread
+from arrayops._core.typing import Array, Shape
+from arrayops._sums import colwise_sum
+
+
+@quietly
+def as_task(function: Callable[..., Any], *args: Any) -> Any:
+    """Dask already runs a task on each of its threads, so ours would be too many."""
+    with on_one_thread():
+        # NumPy gives a scalar for a 0-d block, and that would be weak.
+        return function(*(np.asarray(x) if isinstance(x, np.generic) else x for x in args))
+
+
+def meta_for(call: Call, ndim: int, dtype: DType) -> Array:
+    return np.zeros_like(call.meta, dtype.name, shape=(0,) * ndim)
+
+
+def moved_beside(x: Array, meta: Array) -> Array:
+    return begin("", meta=meta)[0].from_host(x)
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    """CuPy's own cast would flush subnormals."""
+    if not compat.is_cupy_array(x):
+        return dtypes.astype(NUMPY, x, dtype)
+    if dtypes.dtype_of(x) is dtype:
+        return x
+    return _cuda.cosine.hand_over(x, out=np.empty_like(x, dtype.name))
+
+
+def stand_in(shape: Shape, dtype: DType, like: Array) -> Array:
+    """An array that takes no memory, for an op that reads only its shape and dtype."""
+    return np.broadcast_to(np.zeros_like(like, dtype.name, shape=()), shape)
+
+
+def joined(blocks: list[Array]) -> Array:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def added(blocks: list[Array]) -> Array:
+    return colwise_sum(np.stack(blocks).reshape(len(blocks), -1)).reshape(blocks[0].shape)

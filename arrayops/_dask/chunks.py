@@ -1,0 +1,79 @@
+"""Cutting operands into chunks that line up."""
+
+import itertools
+import math
+from typing import TypeAlias
+
+import array_api_compat as compat
+import dask
+import dask.array as da
+import numpy as np
+from dask.utils import parse_bytes
+
+from arrayops._core.call import Call
+from arrayops._core.dtypes import dtype_of
+from arrayops._core.shapes import broadcast_shape, padded_shape
+from arrayops._core.typing import Array, Axes, Shape
+from arrayops._dask.blocks import meta_for, moved_beside
+
+Chunks: TypeAlias = tuple[Shape, ...]
+
+
+def edges_of(sizes: Shape) -> list[int]:
+    return [0, *itertools.accumulate(sizes)]
+
+
+def common_chunks(shape: Shape, *arrays: Array | None) -> Chunks:
+    """For arrays that broadcast to `shape`: cut wherever one of them is, with no empty chunk."""
+    cuts = [{0, size} for size in shape]
+    for x in filter(compat.is_dask_array, arrays):
+        for own, size, sizes in zip(cuts[::-1], shape[::-1], x.chunks[::-1], strict=False):
+            own.update(edges_of(sizes) if sum(sizes) == size else ())
+    return tuple(tuple(np.diff(sorted(own)).tolist()) or (0,) for own in cuts)
+
+
+def limited(chunks: Chunks, bytes_each: int, whole: Axes = ()) -> Chunks:
+    """Chunks that are `whole` along some axes, and cut along the others to fit Dask's limit."""
+    room = parse_bytes(dask.config.get("array.chunk-size")) // max(bytes_each, 1)
+    found = [(sum(sizes),) if axis in whole else sizes for axis, sizes in enumerate(chunks)]
+    for axis, sizes in enumerate(found):
+        largest = math.prod(map(max, found))
+        if axis not in whole and largest > room:
+            most = max(room * max(sizes) // largest, 1)
+            found[axis] = tuple(
+                part for size in sizes for part in even_parts(size, -(-size // most))
+            )
+    return tuple(found)
+
+
+def even_parts(size: int, count: int) -> Shape:
+    return tuple((size + index) // count for index in reversed(range(count)))
+
+
+def cut(call: Call, x: Array, chunks: Chunks) -> Array:
+    """A Dask array with these chunks, but for one of length 1 along any axis that it repeats on."""
+    shape = padded_shape(x.shape, len(chunks))
+    own = tuple(
+        sizes if sum(sizes) == size else (1,) for sizes, size in zip(chunks, shape, strict=True)
+    )
+    if not compat.is_dask_array(x):
+        x = da.from_array(np.reshape(x, shape), own, name=False)
+    elif not x.size:  # Dask won't rechunk it
+        x = da.from_array(np.empty(shape, x.dtype), own)
+    else:
+        x = _without_empty_chunks(x)[(None,) * (len(shape) - x.ndim)].rechunk(own, method="tasks")
+    if compat.is_cupy_array(call.meta) and not compat.is_cupy_array(x._meta):
+        x = x.map_blocks(moved_beside, call.meta, meta=meta_for(call, x.ndim, dtype_of(x)))
+    return x
+
+
+def _without_empty_chunks(x: Array) -> Array:
+    for axis, sizes in enumerate(x.chunks):
+        if 0 in sizes:
+            x = x.blocks[(slice(None),) * axis + (np.flatnonzero(sizes).tolist(),)]
+    return x
+
+
+def chunks_of(*arrays: Array | None) -> Chunks:
+    """The common chunks of arrays that broadcast together."""
+    return common_chunks(broadcast_shape(*(x.shape for x in arrays if x is not None)), *arrays)

@@ -1,0 +1,147 @@
+"""Moving rows between the chunks of a table and the chunks of some ids.
+
+Any chunk of ids may name rows of any chunk of the table. A task for each such pair would make the
+graph quadratic, so rows go in stages, in each of which a task takes from a few others. What moves
+is SparseRows: each distinct row once.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.ids import NO_ROW
+from arrayops._core.results import SparseRows
+from arrayops._core.typing import Array
+from arrayops._dask.blocks import joined, stand_in
+from arrayops._dask.chunks import edges_of, even_parts
+from arrayops._dask.graph import MOST_MERGED, Graph, Ref, inline
+from arrayops._embedding import embedding, embedding_grad
+from arrayops._sparse import scatter_add
+
+# A task takes its sources whole if they are this small together. Otherwise its share of each is
+# cut out where that lies, by a task of its own.
+_TAKEN_WHOLE_BYTES = 1 << 24
+
+
+def fetch(
+    graph: Graph, table: Sequence[Ref], edges: Sequence[int], ids: Sequence[Ref], size: int
+) -> list[Ref]:
+    """For each array of distinct ids, their rows of a table of `size` bytes, cut at `edges`."""
+
+    @cache
+    def wanted(chunks: range) -> Ref:
+        return graph.merge(_union, ids[chunks.start : chunks.stop])
+
+    sources = [inline(_numbered, block, start) for block, start in zip(table, edges, strict=False)]
+    pieces = _exchange(
+        graph, sources, len(ids), size, lambda part: (_picked, wanted(part)), chained
+    )
+    return [inline(_values, own) for own in pieces]
+
+
+def send(graph: Graph, rows: Sequence[Ref], edges: Sequence[int], size: int) -> list[list[Ref]]:
+    """For each chunk of a table, its pieces of some SparseRows that hold up to `size` bytes."""
+
+    def share(part: range) -> tuple[Any, ...]:
+        return _between, edges[part.start], edges[part.stop]
+
+    return _exchange(graph, rows, len(edges) - 1, size, share, summed)
+
+
+def _exchange(
+    graph: Graph,
+    sources: Sequence[Ref],
+    count: int,
+    size: int,
+    share: Callable[[range], tuple[Any, ...]],
+    join: Callable[[list[SparseRows]], SparseRows],
+) -> list[list[Ref]]:
+    """The last pieces for each of `count` receivers.
+
+    `share` gives the function that cuts out what some receivers get, and its further arguments.
+    """
+    stages = next(n for n in range(1, 64) if MOST_MERGED**n >= len(sources))
+    held = {range(count): list(sources)}
+    for left in range(stages, 0, -1):
+        each, pieces = size / sum(map(len, held.values())), {}
+        for receivers, own in held.items():
+            batches = _split(own, math.ceil(len(own) ** (1 - 1 / left)))
+            is_small = each * len(batches[0]) <= _TAKEN_WHOLE_BYTES
+            step = inline if is_small else partial(graph.add, "share")
+            for part in _split(receivers, math.ceil(len(receivers) ** (1 / left))):
+                function, *args = share(part)
+                pieces[part] = [[step(function, one, *args) for one in batch] for batch in batches]
+        if left > 1:
+            held = {
+                part: [graph.add("join", join, one) for one in own] for part, own in pieces.items()
+            }
+    return [own for (own,) in pieces.values()]
+
+
+def _split(items: Any, count: int) -> list[Any]:
+    edges = edges_of(even_parts(len(items), min(count, len(items))))
+    return [items[start:stop] for start, stop in pairwise(edges)]
+
+
+def distinct(index: Array) -> tuple[Array, Array]:
+    """The rows that `index` names, in order, and `index` as positions among those."""
+    ids, places = np.unique(index.reshape(-1), return_inverse=True)
+    gaps = int(np.count_nonzero(ids[:1] == NO_ROW))
+    return ids[gaps:], places.reshape(index.shape) - gaps
+
+
+def _union(ids: list[Array]) -> Array:
+    every = np.sort(np.concatenate(ids))
+    return np.concatenate([every[:1], every[1:][every[1:] != every[:-1]]])
+
+
+def _numbered(block: Array, start: int) -> SparseRows:
+    return SparseRows(np.arange(start, start + len(block), like=block), block)
+
+
+def _picked(rows: SparseRows, wanted: Array) -> SparseRows:
+    """`rows` holds every wanted row from its first to its last."""
+    if not len(rows.ids):
+        return rows
+    first, last = int(rows.ids[0]), int(rows.ids[-1])
+    ids = wanted[_span(wanted, first, last + 1)]
+    if len(ids) == len(rows.ids):
+        return rows
+    places = ids - first if last - first < len(rows.ids) else np.searchsorted(rows.ids, ids)
+    return SparseRows(ids, embedding(rows.values, places, bounds="zero"))
+
+
+def _between(rows: SparseRows, start: int, stop: int) -> SparseRows:
+    span = _span(rows.ids, start, stop)
+    return SparseRows(rows.ids[span], rows.values[span])
+
+
+def _span(ids: Array, start: int, stop: int) -> slice:
+    return slice(*np.searchsorted(ids, np.asarray([start, stop], like=ids)).tolist())
+
+
+def chained(pieces: list[SparseRows]) -> SparseRows:
+    return SparseRows(*(joined(list(part)) for part in zip(*pieces, strict=True)))
+
+
+def _values(pieces: list[SparseRows]) -> Array:
+    return chained(pieces).values
+
+
+def summed(pieces: list[SparseRows]) -> SparseRows:
+    return sum_by_id(*chained(pieces), dtypes.dtype_of(pieces[0].values), pieces[0].values.shape[1])
+
+
+def sum_by_id(index: Array, values: Array, working: dtypes.DType, width: int) -> SparseRows:
+    """The sum of the rows of `values` for each checked id."""
+    if working.is_floating:
+        table = stand_in((int(index.max()) + 1 if index.size else 0, width), working, like=index)
+        return embedding_grad(table, index, values, bounds="zero", sparse=True)
+    ids, places = distinct(index)
+    sums = np.zeros_like(index, working.name, shape=(len(ids), width))
+    return SparseRows(ids, scatter_add(sums, places, values, bounds="zero"))

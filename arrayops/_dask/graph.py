@@ -1,0 +1,85 @@
+"""Building the tasks of one call. A grid is a NumPy array of references, one for each block."""
+
+import operator
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, List, Task, TaskRef
+
+from arrayops._core.call import Call
+from arrayops._core.dtypes import DType
+from arrayops._core.typing import Array, Axes
+from arrayops._dask.blocks import as_task, meta_for
+from arrayops._dask.chunks import Chunks, cut
+
+Grid: TypeAlias = Any
+Ref: TypeAlias = Any  # to what a task gives, or else a step that runs inside another task
+
+MOST_MERGED = 16  # by one task
+
+
+def inline(function: Callable[..., Any], *args: Any) -> Ref:
+    """A list among the arguments holds references."""
+    given = (List(*one) if isinstance(one, list) else one for one in args)
+    return Task(None, partial(as_task, function), *given)
+
+
+def grid_of(items: Sequence[Any]) -> Grid:
+    return np.fromiter(items, object, len(items))
+
+
+class Graph:
+    def __init__(self, call: Call) -> None:
+        self.call, self._token = call, uuid.uuid4().hex
+        self._inputs: list[Array] = []
+        self._tasks: dict[Any, Any] = {}
+
+    def blocks(self, x: Array | None, chunks: Chunks) -> Grid:
+        """Of `x`, cut into these chunks. None stays None."""
+        if x is None:
+            return np.full((1,) * len(chunks), None)
+        x = cut(self.call, x, chunks)
+        self._inputs.append(x)
+        refs = [TaskRef((x.name, *place)) for place in np.ndindex(x.numblocks)]
+        return grid_of(refs).reshape(x.numblocks)
+
+    def add(self, step: str, function: Callable[..., Any], *args: Any) -> Ref:
+        key = f"{self.call.op}-{step}-{self._token}", len(self._tasks)
+        task = inline(function, *args)
+        self._tasks[key] = Task(key, task.func, *task.args)
+        return TaskRef(key)
+
+    def each(self, step: str, function: Callable[..., Any], *grids: Grid) -> Grid:
+        """A task for each place of the grids, which broadcast."""
+        places = np.broadcast(*grids)
+        return grid_of([self.add(step, function, *args) for args in places]).reshape(places.shape)
+
+    def item(self, tuples: Grid, index: int) -> Grid:
+        return self.each("item", operator.itemgetter(index), tuples)
+
+    def merge(self, function: Callable[[list[Any]], Any], refs: Sequence[Ref]) -> Ref:
+        """A tree of tasks that each take a list, in order. A single item is left as it is."""
+        while len(refs) > 1:
+            batches = np.array_split(grid_of(refs), -(-len(refs) // MOST_MERGED))
+            refs = [self.add("merge", function, list(batch)) for batch in batches]
+        return refs[0]
+
+    def merge_along(self, function: Callable[[list[Any]], Any], grid: Grid, axes: Axes) -> Grid:
+        """A tree over `axes`, which are kept with length 1."""
+        shape = [1 if axis in axes else size for axis, size in enumerate(grid.shape)]
+        rows = np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(np.prod(shape, dtype=int), -1)
+        return grid_of([self.merge(function, row) for row in rows]).reshape(shape)
+
+    def array(self, grid: Grid, chunks: Sequence[Sequence[float]], dtype: DType) -> Array:
+        """The Dask array whose blocks, in C order, the grid refers to."""
+        name, counts = f"{self.call.op}-{uuid.uuid4().hex}", tuple(map(len, chunks))
+        keys = ((name, *place) for place in np.ndindex(counts))
+        own = {key: Alias(key, ref.key) for key, ref in zip(keys, grid.flat, strict=True)}
+        # Results of one call share their tasks, and Dask knows those by their keys.
+        tasks = HighLevelGraph.from_collections(name, self._tasks | own, self._inputs)
+        return da.Array(tasks, name, chunks, meta=meta_for(self.call, len(counts), dtype))

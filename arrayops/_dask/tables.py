@@ -1,0 +1,147 @@
+"""Lookups, their gradient and `scatter_add` on Dask.
+
+A chunk of ids gets a small table of just the rows that it names, and sends back a gradient of
+just those. Chunks of the table's columns are independent.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arrayops import _embedding, _sparse
+from arrayops._core import dtypes
+from arrayops._core.call import Call, begin
+from arrayops._core.dtypes import DType
+from arrayops._core.ids import Lookup, find_rows
+from arrayops._core.results import SparseRows
+from arrayops._core.typing import Array, Shape
+from arrayops._dask import exchange
+from arrayops._dask.blocks import cast, stand_in
+from arrayops._dask.chunks import Chunks, chunks_of, common_chunks, edges_of, limited
+from arrayops._dask.graph import Graph, Grid, grid_of, inline
+
+
+class Table:
+    """A table and the graph of a call on it."""
+
+    def __init__(self, call: Call, array: Array) -> None:
+        self.graph, self.array = Graph(call), array
+        self.chunks = chunks_of(array)
+        if not hasattr(array, "chunks"):
+            self.chunks = limited(self.chunks, array.itemsize, whole=(1,))
+        self.edges, self.widths = edges_of(self.chunks[0]), self.chunks[1]
+
+    def id_chunks(self, shape: Shape, working: DType, *arrays: Array, whole: Shape = ()) -> Chunks:
+        """For arrays that have a last axis beside those of the ids. A chunk's rows must fit too."""
+        chunks = common_chunks((*shape, -1), *arrays)[:-1]
+        return limited(chunks, max(self.widths) * working.itemsize, whole)
+
+    def checked(self, lookup: Lookup, chunks: Chunks) -> Grid:
+        """The blocks of the ids as int64, with NO_ROW for padding."""
+        blocks = self.graph.blocks(lookup.ids, chunks)
+        origins = grid_of(list(itertools.product(*(edges_of(sizes)[:-1] for sizes in chunks))))
+        check = partial(_checked, self.graph.call.op, replace(lookup, ids=None, xp=None))
+        return self.graph.each("check", check, blocks, origins.reshape(blocks.shape))
+
+    def fetched(self, index: Grid) -> tuple[Grid, Grid]:
+        """For each block of ids and of columns: a table, and the ids as positions in that."""
+        graph, blocks = self.graph, self.graph.blocks(self.array, self.chunks)
+        if len(blocks) == 1:
+            return blocks[0], index[..., None]
+        found = graph.each("distinct", exchange.distinct, index)
+        ids, places = ([inline(operator.getitem, one, k) for one in found.flat] for k in (0, 1))
+        size = self.array.nbytes // len(self.widths)
+        tables = [grid_of(exchange.fetch(graph, own, self.edges, ids, size)) for own in blocks.T]
+        return np.stack(tables, -1).reshape(*index.shape, -1), grid_of(places).reshape(
+            *index.shape, 1
+        )
+
+    def sent(self, rows: Grid, size: int, finish: Callable[..., Any], *grids: Grid) -> Grid:
+        """`finish(pieces, first row, last row + 1, *blocks)` for each block of the table.
+
+        `rows` has SparseRows for each block of ids and of columns, of `size` bytes in all.
+        """
+        columns = rows.reshape(-1, len(self.widths)).T
+        pieces = [
+            grid_of(exchange.send(self.graph, own, self.edges, size // len(columns)))
+            for own in columns
+        ]
+        starts, stops = (grid_of(edges)[:, None] for edges in (self.edges[:-1], self.edges[1:]))
+        return self.graph.each("table", finish, np.stack(pieces, -1), starts, stops, *grids)
+
+    def gradient(self, rows: Grid, size: int, dtype: DType, sparse: bool) -> Array | SparseRows:
+        graph = self.graph
+        if not sparse:
+            return graph.array(self.sent(rows, size, partial(_dense, dtype)), self.chunks, dtype)
+        found = self.sent(rows, size, partial(_distinct_rows, dtype))
+        ids, values = graph.item(found[:, 0], 0), graph.item(found, 1)
+        unknown = (math.nan,) * len(found)
+        return SparseRows(
+            graph.array(ids, (unknown,), dtypes.INT64),
+            graph.array(values, (unknown, self.widths), dtype),
+        )
+
+    def summed(self, lookup: Lookup, values: Array, working: DType) -> tuple[Grid, int]:
+        """The rows of `values` added up by id within each block, and a bound on their bytes."""
+        shape = lookup.ids.shape
+        chunks = self.id_chunks(shape, working, lookup.ids[..., None], values)
+        blocks = (
+            self.checked(lookup, chunks)[..., None],
+            self.graph.blocks(values, (*chunks, self.widths)),
+        )
+        rows = self.graph.each(
+            "block", exchange.sum_by_id, *blocks, grid_of([working]), grid_of(self.widths)
+        )
+        return rows, math.prod(shape) * sum(self.widths) * working.itemsize
+
+
+def _checked(op: str, lookup: Lookup, ids: Array, origin: Shape) -> Array:
+    call, _ = begin(op, ids=np.empty_like(ids, np.int64, shape=0))
+    found = find_rows(call, replace(lookup, ids=ids, xp=call.xp, origin=origin))
+    return found.index.reshape(ids.shape)
+
+
+def _dense(dtype: DType, pieces: list[SparseRows], start: int, stop: int) -> Array:
+    ids, values = exchange.chained(pieces)
+    table = stand_in((stop - start, values.shape[1]), dtype, like=values)
+    return _embedding.embedding_grad(table, ids - start, values, bounds="zero")
+
+
+def _distinct_rows(dtype: DType, pieces: list[SparseRows], *_: int) -> SparseRows:
+    ids, values = exchange.summed(pieces)
+    return SparseRows(ids, cast(values, dtype))
+
+
+def embedding(call: Call, array: Array, lookup: Lookup) -> Array:
+    table, dtype = Table(call, array), dtypes.dtype_of(array)
+    chunks = table.id_chunks(lookup.ids.shape, dtype, lookup.ids[..., None])
+    look_up = partial(_embedding.embedding, bounds="zero")
+    found = table.graph.each("block", look_up, *table.fetched(table.checked(lookup, chunks)))
+    return table.graph.array(found, (*chunks, table.widths), dtype)
+
+
+def embedding_grad(
+    call: Call, array: Array, lookup: Lookup, dout: Array, dtype: DType, sparse: bool
+) -> Array | SparseRows:
+    table = Table(call, array)
+    return table.gradient(*table.summed(lookup, dout, dtypes.accumulator(dtype)), dtype, sparse)
+
+
+def scatter_add(
+    call: Call, array: Array, lookup: Lookup, values: Array, working: DType, alpha: float
+) -> Array:
+    table = Table(call, array)
+    blocks = table.graph.blocks(array, table.chunks)
+    found = table.sent(*table.summed(lookup, values, working), partial(_updated, alpha), blocks)
+    return table.graph.array(found, table.chunks, dtypes.dtype_of(array))
+
+
+def _updated(alpha: float, pieces: list[SparseRows], start: int, _: int, block: Array) -> Array:
+    ids, values = exchange.chained(pieces)
+    return _sparse.scatter_add(block.copy(), ids - start, values, alpha=alpha, bounds="zero")
