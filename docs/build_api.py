@@ -37,7 +37,7 @@ def as_list(section):
         names, kind = named.groups()
         title = ", ".join(f"`{name}`" for name in names.split(", "))
         parts = filter(None, [kind, " ".join(description.split())])
-        entries.append(f"- {title}: {'. '.join(parts)}")
+        entries.append(f"- {title}: {'. '.join(parts)}".removesuffix(": "))
     return "\n".join(entries)
 
 
