@@ -114,7 +114,7 @@ def l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, eps=0, where=No
     dout = np.broadcast_to(wide(dout), (lengths if keepdims else lengths.squeeze(axis)).shape)
     dout = masked(dout.reshape(lengths.shape), _lengths(present, axis) != 0)
     value = masked(over(present * dout, lengths), where)
-    return Expected(value, floating(x, default), np.abs(value))
+    return Expected(value, floating(x, default), size(value, floating(x, default)))
 
 
 def normalize(x, *, default, axis=-1):
@@ -144,7 +144,7 @@ def global_norm(arrays, *, default):
 def clip_by_global_norm(arrays, max_norm, *, default):
     norm = global_norm(arrays, default=default)
     factor = max_norm / norm.value if norm.value > max_norm else 1
-    factor = factor if norm.value <= np.finfo(norm.dtype).max else np.nan
+    factor = factor if np.isfinite(norm.value.astype(norm.dtype)) else np.nan
     clipped = (
         Expected(wide(x) * factor, floating(x, default), np.abs(wide(x)) * factor) for x in arrays
     )
@@ -177,8 +177,8 @@ def _unit_vectors(x, y, axis):
 
 
 def _cosines(value, dtype, magnitude):
-    """As the docs say, a float32 cosine below 1e-34 may keep fewer digits."""
-    return Expected(value, dtype, np.maximum(magnitude, 0 if dtype == "float64" else 1e-34))
+    """As the docs say, a cosine this small may keep fewer digits."""
+    return Expected(value, dtype, np.maximum(magnitude, 1e-304 if dtype == "float64" else 1e-34))
 
 
 def cos_sim(x, y, *, default, axis=-1, keepdims=False):
