@@ -269,7 +269,7 @@ FAMILIES = {
 }
 
 
-def run(request, xp, share, *, quick, budgets, repeats=1):
+def run(request, xp, share, *, quick, budgets, repeats=1, kind=Trial):
     """Try a share of the cases that --cases names or else the first `quick`.
 
     `budgets` weighs the numbers of elements that a case may have. `repeats` cases in a row differ
@@ -282,14 +282,15 @@ def run(request, xp, share, *, quick, budgets, repeats=1):
         if form % shares != own:
             continue
         name = names[form % len(names)]
-        trial = Trial(Draws(xp, number, form, budgets), name)
+        trial = kind(Draws(xp, number, form, budgets), name)
         count += 1
         try:
             FAMILIES[name](trial.draws, trial)
         except (Exception, pytest.fail.Exception) as error:
             error.add_note(f"--cases={number}:{number + 1} repeats this call of {trial}")
             failures[number] = error
-    mode = ", ".join(part for part in request.node.callspec.id.split("-") if "share" not in part)
+    parts = [part for part in request.node.callspec.id.split("-") if "share" not in part]
+    mode = f"{', '.join(parts)} ({request.path.name})"
     request.node.user_properties.append(("random cases", (mode, count, len(failures))))
     if failures:
         one_of_each_form = list({n // repeats: error for n, error in failures.items()}.values())

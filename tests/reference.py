@@ -53,9 +53,13 @@ def masked(x, where):
     return x if where is None else np.where(where, x, 0)
 
 
-def size(x, dtype):
-    """The magnitude whose eps bounds the rounding of a factor, which may be subnormal."""
-    return np.abs(x) + np.finfo(summed(dtype)).tiny
+def least_magnitude(dout, dtype):
+    """Of an element of a gradient, times its vector's length, as the documented limits have it.
+
+    It may be lost if it is below `dout` by the range of normal numbers, or `dout` is subnormal.
+    """
+    info = np.finfo(summed(dtype))
+    return np.longdouble(info.tiny) * (np.abs(dout) / (32 * info.eps) + 1)
 
 
 def direction(x):
@@ -114,7 +118,9 @@ def l2_norm_grad(x, dout, *, default, axis=None, keepdims=False, eps=0, where=No
     dout = np.broadcast_to(wide(dout), (lengths if keepdims else lengths.squeeze(axis)).shape)
     dout = masked(dout.reshape(lengths.shape), _lengths(present, axis) != 0)
     value = masked(over(present * dout, lengths), where)
-    return Expected(value, floating(x, default), size(value, floating(x, default)))
+    return Expected(
+        value, floating(x, default), np.abs(value) + least_magnitude(0, floating(x, default))
+    )
 
 
 def normalize(x, *, default, axis=-1):
@@ -128,8 +134,8 @@ def normalize_grad(x, dout, *, default, axis=-1):
     terms = np.conj(unit) * dout
     value = dout - unit * np.sum(terms.real, axis, keepdims=True)
     dtype = floating(x, default)
-    along = np.sum(size(size(unit, dtype) * np.abs(dout), dtype), axis, keepdims=True)
-    magnitude = size(dout, dtype) + size(unit, dtype) * along
+    magnitude = np.abs(dout) + np.abs(unit) * np.sum(np.abs(terms), axis, keepdims=True)
+    magnitude += least_magnitude(_lengths(np.broadcast_to(dout, x.shape), axis), dtype)
     return Expected(over(value, lengths), dtype, over(magnitude, lengths))
 
 
@@ -178,7 +184,7 @@ def _unit_vectors(x, y, axis):
 
 def _cosines(value, dtype, magnitude):
     """As the docs say, a cosine this small may keep fewer digits."""
-    return Expected(value, dtype, np.maximum(magnitude, 1e-304 if dtype == "float64" else 1e-34))
+    return Expected(value, dtype, np.maximum(magnitude, 1e-291 if dtype == "float64" else 1e-30))
 
 
 def cos_sim(x, y, *, default, axis=-1, keepdims=False):
@@ -186,6 +192,11 @@ def cos_sim(x, y, *, default, axis=-1, keepdims=False):
     value = np.sum(x_unit * y_unit, axis, keepdims=keepdims)
     dtype = promoted(floating(x, default), floating(y, default))
     return _cosines(value, dtype, np.sum(np.abs(x_unit * y_unit), axis, keepdims=keepdims))
+
+
+def _within_limit(magnitude, pull, dtype):
+    """As the docs say, a sum over pairs needs the sum of `abs(dout)` over the length to fit."""
+    return np.where(pull > np.finfo(summed(dtype)).max, np.inf, magnitude)
 
 
 def cos_sim_grad(x, y, dout, *, default, axis=-1, keepdims=False):
@@ -198,7 +209,11 @@ def cos_sim_grad(x, y, dout, *, default, axis=-1, keepdims=False):
         padded = (1,) * (own.ndim - side.ndim) + side.shape
         axes = tuple(k for k, length in enumerate(padded) if length != own.shape[k])
         value = np.sum(dout * inverse * (other - cosine * own), axes)
-        magnitude = np.sum(inverse * size(dout * (size(other, dtype) + np.abs(own)), dtype), axes)
+        sizes = np.abs(dout) * (np.abs(other) + np.abs(own)) + least_magnitude(dout, dtype)
+        magnitude = np.sum(inverse * sizes, axes)
+        if axes:
+            pull = np.sum(np.abs(dout) * inverse, axes)
+            magnitude = _within_limit(magnitude, pull, floating(side, default))
         return Expected(
             value.reshape(side.shape), floating(side, default), magnitude.reshape(side.shape)
         )
@@ -226,11 +241,13 @@ def cos_sim_matrix_grad(x, y, dout, *, default):
 
     def one_side(side, own, other, dout, cosines):
         value = dout @ other - own * np.sum(dout * cosines, 1, keepdims=True)
-        magnitude = np.abs(dout) @ size(other, dtype) + np.abs(own) * np.abs(dout).sum(1)[:, None]
-        magnitude += len(other) * size(0, dtype)
+        magnitude = np.abs(dout) @ np.abs(other) + np.abs(own) * np.abs(dout).sum(1)[:, None]
+        magnitude += least_magnitude(dout, dtype).sum(1, keepdims=True)
         lengths = _lengths(wide(side), 1)
         value = np.where(np.isnan(value), np.nan, over(value, lengths))  # even for a zero vector
-        return Expected(value, floating(side, default), np.nan_to_num(over(magnitude, lengths)))
+        magnitude, own_dtype = np.nan_to_num(over(magnitude, lengths)), floating(side, default)
+        pull = over(np.abs(dout).sum(1, keepdims=True), lengths)
+        return Expected(value, own_dtype, _within_limit(magnitude, pull, own_dtype))
 
     return (
         one_side(x, x_unit, y_unit, dout, cosines),

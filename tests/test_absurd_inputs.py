@@ -49,6 +49,12 @@ def empty_arrays_with_a_huge_axis():
     assert ao.cos_sim_topk(x, x, 0).indices.shape == (0, 0)
 
 
+def products_of_no_rows_of_a_huge_width():
+    x = ones(0, 2**56)
+    assert ao.cos_sim_matrix(x, x).shape == (0, 0)
+    assert ao.cos_sim_matrix_grad(x, x, 1)[0].shape == x.shape
+
+
 def a_few_rows_of_a_huge_table():
     table, ids = ones(HUGE, 2), [[HUGE - 1, 0, HUGE - 1]]
     assert ao.embedding(table, ids).tolist() == [[[1, 1]] * 3]
@@ -92,6 +98,7 @@ def containers_that_hold_themselves():
 CHECKS = [
     sums_that_would_never_end,
     empty_arrays_with_a_huge_axis,
+    products_of_no_rows_of_a_huge_width,
     a_few_rows_of_a_huge_table,
     a_huge_k,
     containers_that_hold_themselves,

@@ -112,6 +112,8 @@ class Trial:
     def __init__(self, draws, name):
         self.draws, self.xp, self.name = draws, draws.xp, name
         self.default = default_float(draws.xp)
+        self.takes_out = name in TAKING_OUT and not compat.is_jax_namespace(draws.xp)
+        self.changes_table = name == "scatter_add"
         self.notes = []  # (name, value, how it was passed), to print if the case fails
 
     def __str__(self):
@@ -134,15 +136,14 @@ class Trial:
             define = define or getattr(reference, self.name)
             expected = as_many(define(*args, default=self.default, **keywords))
         given, outs = {}, []
-        takes_out = self.name in TAKING_OUT and not keywords.get("sparse")
-        if takes_out and not compat.is_jax_namespace(xp) and draws.chance(0.4):
+        if self.takes_out and not keywords.get("sparse") and draws.chance(0.4):
             wanted = expected[:-1] if self.name == "clip_by_global_norm" else expected
             outs = [self._out(one, arguments, given) for one in wanted]
         unshared = {
             key: self._place(key, one) for key, one in arguments.items() if key not in given
         }
         given |= unshared
-        is_updated = self.name == "scatter_add" and not is_refused
+        is_updated = self.changes_table and not is_refused
         before = {key: memory(one) for key, one in unshared.items() if key != 0 or not is_updated}
         if outs:
             given["out"] = outs[0].array if len(expected) == 1 else tuple(o.array for o in outs)
@@ -150,12 +151,12 @@ class Trial:
 
         if is_refused:
             with pytest.raises(IndexError, match=f"{self.name}: ids"):
-                op(*positional, **given)
+                self.call(op, *positional, **given)
             results = ()
             for out in outs:
                 out.assert_untouched()
         else:
-            results = as_tuple(op(*positional, **given))
+            results = self.call(op, *positional, **given)
             assert len(results) == len(expected)
             for position, (result, one) in enumerate(zip(results, expected, strict=True)):
                 if position < len(outs):
@@ -166,6 +167,9 @@ class Trial:
         for key, held in before.items():
             assert memory(unshared[key]) == held, f"argument {key} was written to"
         return [on_host(result) for result in results]
+
+    def call(self, op, *args, **keywords):
+        return as_tuple(op(*args, **keywords))
 
     def _kept(self, keywords):
         return keywords.get("where") if self.name.endswith("_grad") else None
@@ -227,5 +231,5 @@ def within_range(expected, got, has_subnormals):
         for own, wanted in [(got.real, value.real), (got.imag, value.imag)]:
             overflows = np.isinf(own) & (np.sign(own) * wanted + slack >= largest)
             agrees &= overflows | (own == wanted) | (np.isfinite(own) & np.isfinite(wanted))
-        value = np.where(agrees, got, value)
+        value = np.where(agrees | (np.isinf(magnitude) & np.isfinite(value)), got, value)
     return expected._replace(value=value, magnitude=magnitude)
