@@ -87,7 +87,9 @@ def embedding_bag(
         return _dask.bags.embedding_bag(call, table, lookup, bags, weights, mode, dtype)
     members = _Members.of(call, lookup, bags, weights, working)
     # Ragged bags go in larger blocks, as each of their lengths takes some calls of its own.
-    size = piece_rows(call.xp, shape[-1]) // max(bags.length if indptr is None else 1, 1)
+    size = piece_rows(call.xp, shape[-1], working.itemsize) // max(
+        bags.length if indptr is None else 1, 1
+    )
     reads = table, members.rows.index, members.weights, members.bags.edges
     make = partial(_embedding_bag, call.xp, table, members, mode)
     return by_rows(call, make, size, Result(shape, dtype, out), reads)
@@ -131,7 +133,7 @@ class _Members(NamedTuple):
                 return xp.where((index == NO_ROW)[:, None], padding, rows)
             return rows if self.weights is None else rows * take_rows(xp, self.weights, positions)
 
-        return Terms(at, self.rows.index.shape[0], table.shape[1])
+        return Terms(at, self.rows.index.shape[0], table.shape[1], self.working.itemsize)
 
 
 @quietly
@@ -243,7 +245,7 @@ def _gradient_terms(
             rows = _divide_or_zero(xp, rows, _conjugate(xp, take_rows(xp, divisors, bag)))
         return rows
 
-    return Terms(at, members.rows.index.shape[0], table.shape[1])
+    return dout._replace(at=at, count=members.rows.index.shape[0])
 
 
 def _first_largest(xp: Namespace, table: Array, members: _Members) -> Array:
@@ -257,7 +259,7 @@ def _first_largest(xp: Namespace, table: Array, members: _Members) -> Array:
         is_largest = ((rows == peaks) | xp.isnan(rows)) & is_counted
         return zero_unless(xp, is_largest, terms.count - positions[:, None])
 
-    return terms.count - bags.reduce(xp, terms._replace(at=earliness), is_max=True)
+    return terms.count - bags.reduce(xp, terms._replace(at=earliness, itemsize=8), is_max=True)
 
 
 def _read_mode(call: Call, table: Array, lookup: Lookup, mode: Any, weights: Any) -> DType:

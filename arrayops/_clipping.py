@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes, trees
 from arrayops._core.arguments import read_non_negative
+from arrayops._core.blocks import is_large
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise, from_sums, sums_of
 from arrayops._core.inputs import NUMPY
@@ -21,8 +22,8 @@ from arrayops._core.out import Result, are_apart, deliver
 from arrayops._core.primitives import multiply, quietly
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import Route, choose_route, is_rehearsal
-from arrayops._core.scaling import SMALLEST_FACTOR
-from arrayops._core.threads import run_all
+from arrayops._core.scaling import SMALLEST_FACTOR, are_safe_squares
+from arrayops._core.summation import squares_of_many
 from arrayops._core.typing import Array, Namespace
 from arrayops._norms import l2_norm_formula
 
@@ -87,6 +88,8 @@ def clip_by_global_norm(arrays: Any, /, max_norm: float, *, out: Any = None) -> 
         return empty, global_norm(())
     outs, id_copies = read_outs(leaves, targets, arrays)
     route = _choose_route(leaves, outs or itertools.repeat(None))
+    if route == "blocks" and outs is None:  # fail now, and not after a pass over absurdly many
+        np.empty(max(x.size for x in leaves.values), np.uint8)
     norm = _norm_of(leaves, route)
     clipped = clip_leaves(leaves, route, norm, max_norm, outs)
     if out is not None:
@@ -122,8 +125,15 @@ def _norm_of(leaves: Leaves, route: Route) -> Array:
 def _global_norm(
     xp: Namespace, arrays: list[Array], unchecked_ids: list[Array], real: DType
 ) -> Array:
-    # Unscaled, an array's own norm could be subnormal and lose digits.
-    found = [sums_of(xp, Vectors((x,), None, tuple(range(x.ndim)), real)).arrays for x in arrays]
+    found = []
+    if xp is NUMPY:  # a model has hundreds of small arrays, which share one check of their range
+        native = np.dtype(real.name)
+        are_plain = [x.dtype == native and x.flags.forc and not is_large(xp, x) for x in arrays]
+        squares = squares_of_many(itertools.compress(arrays, are_plain), native)
+        if are_safe_squares(squares):
+            found.append([squares, np.ones_like(squares)])
+            arrays = [x for x, is_plain in zip(arrays, are_plain, strict=True) if not is_plain]
+    found += [sums_of(xp, Vectors((x,), None, tuple(range(x.ndim)), real)).arrays for x in arrays]
     parts = Sums.from_arrays([xp.concat(one, axis=None) for one in zip(*found, strict=True)])
     return norm_from_sums(xp, parts, unchecked_ids)
 
@@ -147,18 +157,11 @@ def clip_leaves(
     formula = partial(_clip, *_factors(xp, norm, max_norm))
     # Otherwise they all come first, as one array's `out` may overlap another array.
     is_direct = outs is not None and xp is NUMPY and _can_write(outs, arrays)
-    results: list[Array] = list(outs) if outs and is_direct else [None] * len(arrays)
-
-    def clip(index: int) -> None:
-        x, dtype = arrays[index], call.floating_dtype(arrays[index])
-        result = Result(x.shape, dtype, results[index])
-        results[index] = elementwise(call, formula, (x,), dtypes.accumulator(dtype), result)
-
-    if route == "blocks":
-        run_all(clip, range(len(arrays)))
-    else:
-        for index in range(len(arrays)):
-            clip(index)
+    results = []
+    for x, out in zip(arrays, outs if outs and is_direct else itertools.repeat(None), strict=False):
+        dtype = call.floating_dtype(x)
+        result = Result(x.shape, dtype, out)
+        results.append(elementwise(call, formula, (x,), dtypes.accumulator(dtype), result))
     if outs is None or is_direct:
         return results
     return [

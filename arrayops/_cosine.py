@@ -14,7 +14,7 @@ from arrayops._core.evaluate import per_vector
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, deliver, read_out, read_out_pair
-from arrayops._core.primitives import clip_to_one, zero_unless
+from arrayops._core.primitives import clip_to_one, multiply, reshape, zero_unless
 from arrayops._core.routes import choose_route
 from arrayops._core.scaling import Scaled, are_moderate
 from arrayops._core.shapes import (
@@ -162,7 +162,7 @@ def cos_sim_grad(
         return _cuda.cosine.cos_sim_grad(
             x, y, dout, full, axis, keepdims, x_dtype, y_dtype, out=out
         )
-    dout = call.xp.reshape(dout, lined_up_shape(dout.shape, len(full), (axis,), keepdims))
+    dout = reshape(call.xp, dout, lined_up_shape(dout.shape, len(full), (axis,), keepdims))
     x_axes, y_axes = broadcast_axes(x.shape, full), broadcast_axes(y.shape, full)
     results = (
         Result(x.shape, x_dtype, out[0], None, x_axes),
@@ -190,20 +190,27 @@ def _cos_sim_grad(xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
         inverse = 1 / side.root(xp)
         return side.values if divides_weights else side.values * inverse, inverse
 
-    def gradient(side: Scaled, own: tuple[Array, Array], other: tuple[Array, Array]) -> Array:
-        (own_units, inverse), (other_units, other_inverse) = own, other
+    def gradient(own: int) -> Array:
+        side, (own_units, inverse), (other_units, other_inverse) = (
+            moments.sides[own],
+            units[own],
+            units[1 - own],
+        )
         axes, across = broadcast_axes(side.squares.shape, weights.shape), weights
         along = sum_over(xp, weighted_cosines, axes) if axes else weighted_cosines
         if divides_weights:
             across, along = across * other_inverse * inverse, along * inverse * inverse
-        result = sum_of_products(xp, across, other_units, axes)
-        result -= own_units * along
+        if axes:
+            result = sum_of_products(xp, across, other_units, axes)
+        else:
+            result = multiply(other_units, across, moments.into[own])
+        result -= multiply(own_units, along)
         if not divides_weights:
             result *= inverse
         return result if side.scale is None else result * side.scale
 
-    x_units, y_units = unit_vectors(x), unit_vectors(y)
-    return [gradient(x, x_units, y_units), gradient(y, y_units, x_units)]
+    units = unit_vectors(x), unit_vectors(y)
+    return [gradient(0), gradient(1)]
 
 
 class _Pairing(NamedTuple):

@@ -129,17 +129,18 @@ def cos_sim_matrix_grad(
         return deliver(call, dx, *results[0][:3]), deliver(call, dy, *results[1][:3])
 
     def in_tiles(own: Array, other: Array, weights: Array, result: Result) -> Array:
-        target = writable(result.out, (x, y, dout))
+        """The gradient, or None if it has gone straight to `out`."""
+        target = direct = writable(result.out, (x, y, dout))
         if target is None:
             target = np.empty(own.shape, dtypes.native_dtype(NUMPY, result.dtype))
         for rows in slices(len(own), _tile(call, own, other)[0]):
             pulls = _pulls(call, _unit_rows(call, own[rows], working), other, weights[rows])
             deliver(call, _gradient(xp, own[rows], pulls), pulls.shape, result.dtype, target[rows])
-        return target
+        return target if direct is None else None
 
     found = in_tiles(x, y, dout, results[0]), in_tiles(y, x, dout.T, results[1])
     dx, dy = (
-        result.out if np.may_share_memory(one, result.out) else deliver(call, one, *result[:3])
+        result.out if one is None else deliver(call, one, *result[:3])
         for one, result in zip(found, results, strict=True)
     )
     return dx, dy

@@ -41,7 +41,7 @@ def input_copies(choice: Choice, given: dict[str, Any], arrays: dict[str, Array]
     call, route, working, _, lookup, *_ = choice
     for name, x in arrays.items():
         is_numpy = compat.is_numpy_array(x)
-        if x is not given[name] and x.flags.owndata:
+        if is_numpy and x is not given[name] and x.flags.owndata:
             yield f"{name} ({type_name(given[name])}) is made a NumPy array"
         if is_numpy and route == "dask":
             yield f"{name} is copied into the graph"

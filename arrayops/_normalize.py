@@ -9,6 +9,7 @@ from arrayops._core.call import begin
 from arrayops._core.evaluate import per_vector
 from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, read_out
+from arrayops._core.primitives import divide, multiply
 from arrayops._core.routes import choose_route
 from arrayops._core.shapes import read_axes
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace
@@ -56,7 +57,7 @@ def normalize(x: ArrayLike, /, *, axis: int | Axes | None = -1, out: Array | Non
 
 def normalize_formula(xp: Namespace, moments: Moments) -> list[Array]:
     (x,) = moments.sides
-    return [moments.joined(xp, x.values / x.divisor(xp))]
+    return [moments.joined(xp, divide(x.values, x.divisor(xp), moments.into[0]))]
 
 
 def normalize_grad(
@@ -112,9 +113,9 @@ def through_normalize(xp: Namespace, moments: Moments) -> Array:
     """The gradient for the first side, if the second is that for its unit vectors."""
     x, dout = moments.sides
     divisor = x.divisor(xp)
-    result = x.values * (-(moments.dots / divisor) / divisor)
+    result = multiply(x.values, -(moments.dots / divisor) / divisor, moments.into[0])
     result += dout.values
-    result = result / divisor
+    result = divide(result, divisor, moments.into[0])
     if dout.scale is None:
         return result if x.scale is None else result * x.scale
     if x.scale is None:

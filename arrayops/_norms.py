@@ -279,7 +279,7 @@ def _l2_norm_grad(eps: float, xp: Namespace, moments: Moments, dout: Array) -> l
     # One factor is best, as x over its length may underflow where the result doesn't.
     is_normal = xp.minimum(xp.abs(ratios), xp.abs(factors)) >= float(np.finfo(real.name).tiny)
     is_fit = (is_normal & xp.isfinite(factors)) | (weights == 0)
-    result = moments.unscaled * factors
+    result = multiply(moments.unscaled, factors, moments.into[0])
     if xp is not NUMPY or not is_fit.all():
         result = xp.where(is_fit, result, x.values / divisors * weights)
     return [moments.joined(xp, result)]

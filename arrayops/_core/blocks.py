@@ -17,7 +17,8 @@ from arrayops._core.typing import Array, Axes, Namespace, Shape
 
 # Of one operand in a block: usually, and for a formula that only reads it. In smaller blocks, the
 # threads spend their time waiting for the GIL.
-BLOCK_BYTES, READ_ONLY_BLOCK_BYTES = 1 << 20, 1 << 22
+BLOCK_BYTES, READ_ONLY_BLOCK_BYTES = 1 << 21, 1 << 23
+_ENOUGH_BLOCKS = 16  # for the threads to share. With fewer, blocks are halved.
 _FEWEST_ELEMENTS = 1 << 18  # in an array that is worth cutting
 _SHORTEST_RUN = 64  # elements that lie together in memory
 # A block adds up this many terms at least, and more if that keeps partial sums within their budget.
@@ -41,6 +42,7 @@ class Blocks(NamedTuple):
     def of(cls, x: Array, size: int, whole: Axes = (), summed: Axes = ()) -> "Blocks":
         """Blocks of about `size` elements of `x` that don't cut the `whole` axes."""
         shape, order = x.shape, _innermost_first(x)
+        size = min(size, max(x.size // _ENOUGH_BLOCKS, size // 2))
         extents = [length if axis in whole else 1 for axis, length in enumerate(shape)]
         terms = min(max(x.size // _PARTIALS_BUDGET, _FEWEST_SUMMED), _MOST_SUMMED)
         for axis in order:
@@ -53,11 +55,11 @@ class Blocks(NamedTuple):
         in_memory = range(x.ndim) if 0 in x.strides else reversed(order)
         return cls(shape, tuple(extents), tuple(in_memory))
 
-    def suit(self, x: Array, size: int) -> bool:
-        """Whether they came out near that size, and without scattered reads."""
+    def suit(self, x: Array, most: int) -> bool:
+        """Whether they came out with at most that many elements, and with no scattered reads."""
         inner = _innermost_first(x)[0]
         is_dense = self.extents[inner] >= min(self.shape[inner], _SHORTEST_RUN)
-        return is_dense and math.prod(self.extents) <= 2 * size
+        return is_dense and math.prod(self.extents) <= most
 
     @property
     def counts(self) -> Shape:

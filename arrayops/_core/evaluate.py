@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from arrayops._core.blocks import (
     BLOCK_BYTES,
     READ_ONLY_BLOCK_BYTES,
@@ -32,18 +34,21 @@ def elementwise(
 ) -> Array:
     """`formula(xp, *operands, working, into)`. The first operand has the full shape.
 
-    `into` is None, or a new NumPy array that the formula may fill and return, which saves a copy.
+    `into` is None, or a NumPy array that the formula may fill and return, which saves a copy.
     If the result is reduced, the formula sums over those axes and keeps them.
     """
     x: Array = operands[0]
     if not call.uses_blocks or not is_worth_threads(x.size):
         return deliver(call, formula(call.xp, *operands, working, None), *result[:4])
     only_reads = bool(result.reduced) and x.dtype == working.name and operands[-1] is None
-    size = (READ_ONLY_BLOCK_BYTES if only_reads else BLOCK_BYTES) // _itemsize(x, working)
-    is_plain = not result.reduced and result.mask is result.out is None and result.dtype is working
+    size = (
+        READ_ONLY_BLOCK_BYTES // 2 // x.itemsize
+        if only_reads
+        else _block_size(x, working, not result.reduced)
+    )
 
-    def on_block(pieces: Sequence[Array], places: Sequence[Array]) -> list[Array]:
-        return [formula(NUMPY, *pieces, working, places[0] if is_plain else None)]
+    def on_block(pieces: Sequence[Array], into: Sequence[Array]) -> list[Array]:
+        return [formula(NUMPY, *pieces, working, into[0])]
 
     blocks = Blocks.of(x, size, summed=result.reduced)
     return fill(call, blocks, on_block, operands, working, [result])[0]
@@ -69,21 +74,26 @@ def per_vector(
         return [deliver(call, found[index], *result[:4]) for index, result in enumerate(results)]
     sides, mask, axes, real = vectors
     count, maps = len(sides), results[0].reduced != axes or not axes
-    size = BLOCK_BYTES // _itemsize(x, real) if maps else _reading_size(x, vectors)
+    size = _block_size(x, real, True) if maps else _reading_size(x, vectors)
     summed = tuple(axis for result in results for axis in result.reduced)
     blocks = Blocks.of(x, size, axes, summed)
-    if sums or not blocks.suit(x, size):  # long vectors are read twice: for sums, and to map them
+    if sums or not blocks.suit(
+        x, 2 * size if maps else size
+    ):  # long vectors are read twice: for sums, and to map them
+        for result in results:  # fail now, and not after a pass over absurdly many elements
+            np.empty(result.shape if result.out is None else (), result.dtype.name)
         blocks, sums = Blocks.of(x, size, summed=summed), sums or sums_of(NUMPY, vectors)
         if not maps:
             return [deliver(call, from_sums(NUMPY, formula, sums, axes), *results[0][:4])]
     known = sums.arrays if sums else []
 
-    def on_block(pieces: Sequence[Array], _: object) -> Sequence[Array]:
+    def on_block(pieces: Sequence[Array], into: Sequence[Array]) -> Sequence[Array]:
         some, rest = Vectors(pieces[1 : 1 + count], pieces[0], axes, real), pieces[1 + count :]
-        if not known:
-            return formula(NUMPY, measure(NUMPY, some), *rest)
-        moments = measured_as(NUMPY, some, Sums.from_arrays(rest[: len(known)]))
-        return formula(NUMPY, moments, *rest[len(known) :])
+        if known:
+            moments = measured_as(NUMPY, some, Sums.from_arrays(rest[: len(known)]))
+        else:
+            moments = measure(NUMPY, some)
+        return formula(NUMPY, moments._replace(into=into), *rest[len(known) :])
 
     return fill(call, blocks, on_block, (mask, *sides, *known, *others), real, results)
 
@@ -121,9 +131,12 @@ def _reading_size(x: Array, vectors: Vectors) -> int:
             x.strides[axis] == x.itemsize and x.shape[axis] > SHORT_ROW for axis in vectors.axes
         )
     )
-    size = READ_ONLY_BLOCK_BYTES // len(vectors.sides) if is_read_only else BLOCK_BYTES
-    return size // _itemsize(x, vectors.real)
+    if is_read_only:
+        return READ_ONLY_BLOCK_BYTES // len(vectors.sides) // int(x.itemsize)
+    return _block_size(x, vectors.real, False)
 
 
-def _itemsize(x: Array, working: DType) -> int:
-    return max(int(x.itemsize), working.itemsize)
+def _block_size(x: Array, working: DType, maps: bool) -> int:
+    """Elements to a block. A map that casts, or splits complex numbers, has many temporaries."""
+    is_heavy = maps and (x.dtype != working.name or working.is_complex)
+    return BLOCK_BYTES // (1 + is_heavy) // max(int(x.itemsize), working.itemsize)

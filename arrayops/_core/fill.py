@@ -62,13 +62,24 @@ def fill(
     working: DType,
     results: Sequence[Result],
 ) -> list[Array]:
-    """Deliver `formula(pieces of the operands, places of the results)` for every block."""
+    """Deliver `formula(pieces of the operands, into)` for every block.
+
+    `into` has, for each result, None or its place, if the formula may work there and save a copy.
+    """
     targets = [_Target.of(result, blocks, working, operands) for result in results]
     count = len(results)
+    are_free = [
+        not result.reduced
+        and result.mask is None
+        and target.array.dtype == working.name == result.dtype.name
+        and not any(x is not None and np.may_share_memory(target.array, x) for x in operands)
+        for target, result in zip(targets, results, strict=True)
+    ]
 
     def on_block(*pieces: Any) -> None:
         places, masks = pieces[:count], pieces[count : 2 * count]
-        found = formula(pieces[2 * count :], places)
+        into = [place if is_free else None for place, is_free in zip(places, are_free, strict=True)]
+        found = formula(pieces[2 * count :], into)
         for target, *own in zip(targets, found, places, masks, strict=True):
             target.put(call, *own)
 

@@ -39,7 +39,8 @@ def narrow(x: Array) -> Array:
         return x.astype(np.float16)
     # Adding a power of two whose last digit is worth that of the float16 rounds as the cast must.
     # The low bits of the sum then count those digits, and any carry moves on to the exponent.
-    power = np.maximum(size & _EXPONENT_BITS, np.int32(_SMALLEST_NORMAL))
+    power = size & _EXPONENT_BITS
+    np.maximum(power, np.int32(_SMALLEST_NORMAL), out=power)
     power += _MANTISSA_GAP << 23
     rounded = size.view(np.float32)
     rounded += power.view(np.float32)

@@ -10,6 +10,8 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, sample_items, unsupported_dtype
+from arrayops._core.primitives import reshape
+from arrayops._core.scaling import extremes
 from arrayops._core.shapes import as_integer
 from arrayops._core.tracing import known
 from arrayops._core.typing import Array, Namespace, Shape
@@ -80,7 +82,11 @@ def read_integers(call: Call, name: str, given: Any) -> tuple[Namespace, Array]:
 def find_rows(call: Call, lookup: Lookup) -> RowIndex:
     """Check the ids where they are, before a cast to the table's index dtype could wrap them."""
     xp, rows, padding, raises = lookup.xp, lookup.rows, lookup.padding, lookup.raises
-    index = xp.reshape(lookup.ids, (-1,))
+    index = reshape(xp, lookup.ids, (-1,))
+    if xp is NUMPY and padding == NO_ROW and index.size and index.dtype.kind != "O":
+        smallest, largest = extremes(index)
+        if smallest >= 0 and largest < rows:  # the usual case, with no temporaries
+            return RowIndex(call.from_host(index.astype(np.int64, copy=False)), False, None)
     if xp is not NUMPY:
         # An unsigned id that is too large turns negative here, and so stays bad.
         index = dtypes.astype(xp, index, call.default_dtype("indexing"))

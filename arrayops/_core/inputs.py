@@ -39,7 +39,7 @@ def as_any_array(op: str, name: str, value: Any) -> tuple[Namespace, Array]:
     # Sparse tensors share the class of dense ones, and Dask arrays may hold any blocks.
     if not compat.is_torch_array(value) and not compat.is_dask_array(value):
         PLAIN_ARRAYS[type(value)] = xp
-    return xp, value
+    return xp, _without_empty_chunks(value) if compat.is_dask_array(value) else value
 
 
 def type_name(value: Any) -> str:
@@ -123,6 +123,14 @@ def _reject_dask(op: str, name: str, array: Array) -> None:
             f"{op}: {name} has shape {array.shape}; expected known chunk sizes. Call "
             ".compute_chunk_sizes() on it first."
         )
+
+
+def _without_empty_chunks(x: Array) -> Array:
+    """Dask's own reshape and rechunk mishandle them."""
+    for axis, sizes in enumerate(x.chunks):
+        if 0 in sizes:
+            x = x.blocks[(slice(None),) * axis + (np.flatnonzero(sizes).tolist() or [0],)]
+    return x
 
 
 def _as_numpy(op: str, name: str, value: Any) -> Array:

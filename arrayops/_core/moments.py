@@ -9,7 +9,7 @@ from arrayops._core import dtypes
 from arrayops._core.blocks import Blocks
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import make_complex, zero_unless
+from arrayops._core.primitives import make_complex, reshape, zero_unless
 from arrayops._core.scaling import (
     Scaled,
     at_common_scale,
@@ -37,6 +37,8 @@ class Moments(NamedTuple):
     axes: Axes
     is_complex: bool
     are_whole: bool = True  # or else the sides hold only a part of each vector
+    # For each result, None or a NumPy array that the formula may fill, which saves a copy.
+    into: Sequence[Array | None] = (None, None)
 
     def joined(self, xp: Namespace, parts: Array) -> Array:
         return joined_parts(xp, parts) if self.is_complex else parts
@@ -64,7 +66,7 @@ def _as_real(xp: Namespace, vectors: Vectors) -> tuple[list[Array], Axes, bool]:
         parts[0] = zero_unless(xp, mask, parts[0])
     if parts[0].ndim != parts[-1].ndim:
         ndim = max(side.ndim for side in parts)
-        parts = [xp.reshape(side, padded_shape(side.shape, ndim)) for side in parts]
+        parts = [reshape(xp, side, padded_shape(side.shape, ndim)) for side in parts]
     if is_complex:
         return [real_parts(xp, side) for side in parts], (*axes, parts[0].ndim), True
     return parts, axes, False

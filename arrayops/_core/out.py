@@ -11,7 +11,7 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, as_array, type_name
-from arrayops._core.primitives import select, zero_unless
+from arrayops._core.primitives import reshape, select, zero_unless
 from arrayops._core.typing import Array, Axes, Namespace, Shape
 
 
@@ -93,7 +93,7 @@ def deliver(
     xp = call.xp
     result = dtypes.astype(xp, result, dtype)
     if result.shape != shape:
-        result = xp.reshape(result, shape)
+        result = reshape(xp, result, shape)
     if out is None:
         result = zero_unless(xp, mask, result)
         return result[()] if xp is NUMPY and not shape else result  # a scalar, as from a ufunc

@@ -14,6 +14,7 @@ from arrayops._core.typing import Array, Namespace
 # Formulas pass through inf and NaN on the way to right results, so NumPy must not warn of them.
 quietly = np.errstate(all="ignore")
 _FEW_ELEMENTS = 4096
+_SHORT_ROW, _LONG_ROW = 16, 256
 
 
 def placement(x: Array) -> Any:
@@ -41,6 +42,11 @@ def opaque(xp: Namespace, x: Array) -> Array:
     from jax import lax
 
     return lax.optimization_barrier(x)
+
+
+def reshape(xp: Namespace, x: Array, shape: tuple[int, ...]) -> Array:
+    """For the steps of small calls: NumPy's function takes five times as long as its method."""
+    return x.reshape(shape) if xp is NUMPY else xp.reshape(x, shape)
 
 
 def zeros(xp: Namespace, shape: tuple[int, ...], like: Array) -> Array:
@@ -78,9 +84,31 @@ def clear(xp: Namespace, unwanted: Array, result: Array) -> Array:
     return result
 
 
-def multiply(a: Array, b: Array, into: Array | None) -> Array:
-    """`a * b`, in the NumPy array `into` if there is one."""
-    return a * b if into is None else np.multiply(a, b, out=into)
+def multiply(a: Array, b: Array, into: Array | None = None) -> Array:
+    """`a * b`, in the NumPy array `into` if there is one. `b` may have a factor for each row."""
+    return _by_rows(np.multiply, a, b, into) if _is_numpy_work(a, b, into) else a * b
+
+
+def divide(a: Array, b: Array, into: Array | None = None) -> Array:
+    return _by_rows(np.divide, a, b, into) if _is_numpy_work(a, b, into) else a / b
+
+
+def _is_numpy_work(a: Array, b: Array, into: Array | None) -> bool:
+    return into is not None or (type(a) is np.ndarray and a.size * b.size > _FEW_ELEMENTS**2 // 8)
+
+
+def _by_rows(ufunc: np.ufunc, a: Array, b: Array, into: Array | None) -> Array:
+    """NumPy's broadcasting pays for each short row, and copies `b` to a buffer for long ones."""
+    if not a.ndim or b.ndim != a.ndim or b.shape[-1] != 1 or a.strides[-1] != a.itemsize:
+        return ufunc(a, b, out=into)
+    if a.shape[-1] <= _SHORT_ROW:
+        a = a.repeat(len(b), axis=0) if a.shape[:-1] == (1,) else a
+        return ufunc(a, b.repeat(a.shape[-1], axis=-1), out=into)
+    if a.shape[-1] < _LONG_ROW:
+        return ufunc(a, b, out=into)
+    with np.errstate():  # which restores the size
+        np.setbufsize(_LONG_ROW)
+        return ufunc(a, b, out=into)
 
 
 def times_sign(xp: Namespace, x: Array, factor: Array, into: Array | None) -> Array:

@@ -51,7 +51,7 @@ class Scaled(NamedTuple):
 def with_eps(xp: Namespace, x: Scaled, unscaled: Array, eps: float) -> tuple[Scaled, Array]:
     """The vectors at a scale that suits `eps` too, and divisors that count it as an element."""
     limit = _SCALE_EXPONENT[dtype_of(x.squares).itemsize]
-    ones, most = xp.ones_like(x.squares), 2.0 ** min(max(-math.frexp(eps)[1], -limit), limit)
+    ones, most = xp.ones_like(x.squares), 2.0 ** min(max(1 - math.frexp(eps)[1], -limit), limit)
     if x.scale is None and most >= 1 / _MODERATE:
         return x, xp.hypot(x.divisor(xp), eps * ones)
     own = ones if x.scale is None else x.scale

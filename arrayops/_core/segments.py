@@ -23,8 +23,9 @@ from arrayops._core.rows import update_rows
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array, Namespace, Shape
 
-# Elements in a piece. NumPy's stay in the cache; other libraries pay more for each call.
-_NUMPY_PIECE, _PIECE = 1 << 18, 1 << 23
+# Elements in a piece. NumPy's, counted as float32, stay in the cache. Other libraries pay more
+# for each call.
+_NUMPY_PIECE, _PIECE = 1 << 19, 1 << 23
 
 
 class Terms(NamedTuple):
@@ -33,6 +34,7 @@ class Terms(NamedTuple):
     at: Callable[[Array], Array]  # 1-D positions, all in range, to a row for each
     count: int  # type: ignore[assignment]
     width: int
+    itemsize: int  # that each of their elements takes while it is made
 
     def zeros(self, xp: Namespace, count: int, positions: Array) -> Array:
         """Rows with the dtype and device of the terms."""
@@ -45,21 +47,26 @@ def rows_as_terms(xp: Namespace, x: Array, shape: Shape, dtype: DType) -> Terms:
     x = x if x.shape == shape else xp.broadcast_to(x, shape)
     if xp is NUMPY and x.ndim > 2 and not x.flags.c_contiguous:
         return Terms(
-            lambda at: astype(xp, x[np.unravel_index(at, shape[:-1])], dtype), count, width
+            lambda at: astype(xp, x[np.unravel_index(at, shape[:-1])], dtype),
+            count,
+            width,
+            dtype.itemsize,
         )
     rows = x if x.ndim == 2 else xp.reshape(x, (count, width))
     if xp is not NUMPY:  # PyTorch can't gather wide unsigned integers
         rows = astype(xp, rows, dtype)
-    return Terms(lambda at: astype(xp, take_rows(xp, rows, at), dtype), count, width)
+    return Terms(
+        lambda at: astype(xp, take_rows(xp, rows, at), dtype), count, width, dtype.itemsize
+    )
 
 
-def piece_rows(xp: Namespace, width: int) -> int:
-    return max((_NUMPY_PIECE if xp is NUMPY else _PIECE) // max(width, 1), 1)
+def piece_rows(xp: Namespace, width: int, itemsize: int) -> int:
+    return max((_NUMPY_PIECE * 4 // itemsize if xp is NUMPY else _PIECE) // max(width, 1), 1)
 
 
 def reduce_evenly(xp: Namespace, terms: Terms, starts: Array, length: int, is_max: bool) -> Array:
     """The sum or the maximum of the `length` terms from each start. None give zeros."""
-    count, most = starts.shape[0], max(piece_rows(xp, terms.width), 2)
+    count, most = starts.shape[0], max(piece_rows(xp, terms.width, terms.itemsize), 2)
     if not count or not length:
         return terms.zeros(xp, count, starts)
     if count > (together := max(most // length, 1)):
@@ -134,7 +141,7 @@ def sum_by_key(xp: Namespace, terms: Terms, keys: Array, bound: int | None = Non
     return SumsByKey(
         distinct,
         lambda some: reduce_slices(xp, in_order, edges[some.start : some.stop + 1]),
-        2 * piece_rows(xp, terms.width) if xp is NUMPY else distinct.shape[0],
+        piece_rows(xp, terms.width, terms.itemsize) if xp is NUMPY else distinct.shape[0],
     )
 
 
@@ -151,7 +158,7 @@ def _scan_slices(
 ) -> Array:
     """What each slice has of the terms from `first` to `end`, in shapes that no value decides."""
     combine, nothing = (xp.maximum, -math.inf) if is_max else (xp.add, 0)
-    if end - first > max(piece_rows(xp, terms.width), edges.shape[0]):
+    if end - first > max(piece_rows(xp, terms.width, terms.itemsize), edges.shape[0]):
         middle = (first + end) // 2
         halves = ((first, middle), (middle, end))
         return combine(*(_scan_slices(xp, terms, edges, *half, is_max) for half in halves))

@@ -48,6 +48,7 @@ def padded_shape(shape: Shape, ndim: int) -> Shape:
     return (1,) * (ndim - len(shape)) + tuple(shape)
 
 
+@lru_cache(maxsize=1024)
 def broadcast_shape(*shapes: Shape) -> Shape:
     """Unlike NumPy's, for more than 32 axes too. It raises ValueError if there is none."""
     ndim, full = max(map(len, shapes)), []

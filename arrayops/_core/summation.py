@@ -6,10 +6,12 @@ Reduced axes are kept, with length 1.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from arrayops._core.inputs import NUMPY
+from arrayops._core.primitives import reshape
 from arrayops._core.shapes import broadcast_shape, reduced_shape
 from arrayops._core.typing import Array, Axes, Namespace
 
@@ -30,7 +32,7 @@ def sum_over(xp: Namespace, x: Array, axes: Axes) -> Array:
     if xp is NUMPY and is_short and (x.strides[axes[0]] != x.itemsize or x.size <= _MANY_ROWS):
         return np.add.reduce(x, axes, keepdims=True)
     total = _sum_last_axis(xp, axes_last(xp, x, _in_memory_order(xp, x, axes)))
-    return xp.reshape(total, reduced_shape(x.shape, axes, True))
+    return reshape(xp, total, reduced_shape(x.shape, axes, True))
 
 
 def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
@@ -46,6 +48,14 @@ def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
         return _blas_dot(a, b)[..., None]
     if xp is NUMPY and a is b and len(axes) == a.ndim and a.flags.forc:
         return _blas_dot(*[a.ravel("K")] * 2).reshape((1,) * a.ndim)
+    if (
+        xp is NUMPY
+        and axes == (0,)
+        and b.ndim == 2
+        and a.shape == (len(b), 1)
+        and b.strides[1] == b.itemsize
+    ):
+        return _weighted_rows(a, b)
     shape = a.shape if a.shape == b.shape else broadcast_shape(a.shape, b.shape)
     if xp is NUMPY and all(a.shape[axis] == b.shape[axis] for axis in axes):
         order = _in_memory_order(xp, a, axes)
@@ -62,6 +72,18 @@ def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
         for a_half, b_half in zip(_halves(a, split), _halves(b, split), strict=True)
     )
     return first + second if split in axes else xp.concat([first, second], axis=split)
+
+
+def squares_of_many(arrays: Iterable[Array], dtype: np.dtype) -> Array:
+    """The sum of the squares of contiguous NumPy arrays, with the fewest calls for each."""
+    sums, left_over = [], [np.empty(0, dtype)]
+    for x in arrays:
+        flat, whole = x.ravel("K"), x.size - x.size % _BLAS_ROW
+        if whole:
+            runs = flat[:whole].reshape(-1, _BLAS_ROW)
+            sums.append(np.vecdot(runs, runs))
+        left_over.append(flat[whole:])
+    return np.add.reduce(np.concatenate([*sums, np.concatenate(left_over) ** 2]), keepdims=True)
 
 
 def axes_last(xp: Namespace, x: Array, axes: Axes) -> Array:
@@ -118,6 +140,19 @@ def _blas_dot(a: Array, b: Array | None) -> Array:
     return total + np.vecdot(
         a[..., whole:], np.ones(left_over, a.dtype) if b is None else b[..., whole:]
     )
+
+
+def _weighted_rows(weights: Array, rows: Array) -> Array:
+    """The sum of `weights * rows` down a matrix. BLAS adds up short runs, with no temporary."""
+    (count, width), run = rows.shape, 2 * _NUMPY_RUN
+    if not 0 < run * width <= _ONE_THREAD_PRODUCT:
+        return sum_over(NUMPY, weights * rows, (0,))
+    if count <= run:
+        return weights.T @ rows
+    whole = count // run * run
+    sums = (weights[:whole].reshape(-1, 1, run) @ rows[:whole].reshape(-1, run, width))[:, 0]
+    total = sum_over(NUMPY, sums, (0,))
+    return total if whole == count else total + weights[whole:].T @ rows[whole:]
 
 
 def _short_dots(x: Array, vector: Array) -> Array:

@@ -61,16 +61,9 @@ def cut(call: Call, x: Array, chunks: Chunks) -> Array:
     elif not x.size:  # Dask won't rechunk it
         x = da.from_array(np.empty(shape, x.dtype), own)
     else:
-        x = _without_empty_chunks(x)[(None,) * (len(shape) - x.ndim)].rechunk(own, method="tasks")
+        x = x[(None,) * (len(shape) - x.ndim)].rechunk(own, method="tasks")
     if compat.is_cupy_array(call.meta) and not compat.is_cupy_array(x._meta):
         x = x.map_blocks(moved_beside, call.meta, meta=meta_for(call, x.ndim, dtype_of(x)))
-    return x
-
-
-def _without_empty_chunks(x: Array) -> Array:
-    for axis, sizes in enumerate(x.chunks):
-        if 0 in sizes:
-            x = x.blocks[(slice(None),) * axis + (np.flatnonzero(sizes).tolist(),)]
     return x
 
 
