@@ -45,8 +45,9 @@ def norms(draws, trial):
     if trial.name.endswith("_grad"):
         x = draws.values(shape, dtype, finite=dtype in COMPLEXES)
         reduced = np.empty(shape, bool).any(axis, keepdims=keepdims).shape
+        may_underflow = draws.is_extreme or "eps" in keywords
         # Inf times an element of a unit vector that underflows has no one right value.
-        finite = dtype in COMPLEXES or (draws.is_extreme and trial.name == "l2_norm_grad")
+        finite = dtype in COMPLEXES or (may_underflow and trial.name == "l2_norm_grad")
         trial.check(x, draws.dout(reduced, working(trial, x), finite=finite), **keywords)
     else:
         x, requested = values_and_dtype(draws, shape, dtype, REALS)

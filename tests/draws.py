@@ -21,6 +21,9 @@ class Draws:
         self.xp, self.form, self.rng = xp, random.Random(form), np.random.default_rng(number)
         self.budget = self.form.choices(list(budgets), budgets.values())[0]
         self.is_extreme, self.is_spoiled = self.rng.random(2) < (0.4, 0.2)
+        # Half of the other cases scale all operands alike: this is the share of the exponents.
+        self.common_scale = self.vary([0, 0, self.rng.uniform(-0.3, 0.3), self.rng.uniform(-1, 1)])
+        self.has_few_values = self.rng.random() < 0.2
         self.has_subnormals = "jax" not in xp.__name__
 
     def pick(self, options):
@@ -125,10 +128,11 @@ class Draws:
     @np.errstate(all="ignore")
     def _real_numbers(self, shape, dtype, span, finite):
         rng, info = self.rng, ml_dtypes.finfo(dtype)
-        values = self.vary([*[rng.standard_normal] * 3, rng.random, self._few_values])(shape)
+        source = self.vary([*[rng.standard_normal] * 5, rng.random, self._few_values])
+        values = self._few_values(shape) if self.has_few_values else source(shape)
         if self.vary([True, False, False]):
             values = values * (rng.random(self._slices(shape)) < 0.7)
-        if self.is_extreme and span and self.vary([True, True, False]):
+        if span and (not self.is_extreme or self.vary([True, True, False])):
             exponents = self._exponents(self._slices(shape), dtype, span)
             values = np.clip(np.ldexp(values, exponents), -float(info.max), float(info.max))
         if not self.has_subnormals:
@@ -148,6 +152,8 @@ class Draws:
         info, reach = ml_dtypes.finfo(dtype), span * np.finfo(reference.summed(dtype)).maxexp
         low, high = info.minexp - info.nmant, min(info.maxexp, int(reach))
         low = max(low, -int(reach)) if span < FOR_SUMS else low
+        if not self.is_extreme:
+            return int(self.common_scale * high)
         if self.vary([True, False]):
             return self.rng.integers(low, high + 1, shape)
         edges = [low, info.minexp, low // 2, info.minexp // 2, 0, high // 2, high]
