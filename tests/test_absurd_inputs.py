@@ -28,6 +28,37 @@ def ones(*shape, dtype="float32"):
     return np.broadcast_to(np.ones((), dtype), shape)
 
 
+def maps(x):
+    """Calls whose results, or the first of them, have the shape of `x`."""
+    with_dout = [
+        *(ao.abs_grad, ao.abs_double_grad, ao.squared_l2_norm_grad, ao.l2_norm_grad),
+        *(ao.normalize_grad, ao.clip_by_global_norm),
+    ]
+    return [
+        *(partial(op, x, 1) for op in with_dout),
+        partial(ao.normalize, x),
+        partial(ao.cos_sim_grad, x, x, 1),
+        partial(ao.cos_sim_matrix_grad, x, x[:1], 1),
+        partial(ao.embedding_grad, x, [], 1),
+        partial(ao.embedding_bag_grad, x, [[]], 1),
+    ]
+
+
+def results_that_could_never_be_held():
+    for x in (ones(HUGE, 4), ones(4, HUGE), ones(2**24, 2**24)):
+        ids = ones(*x.shape, dtype="int64")
+        for call in [
+            *maps(x),
+            partial(ao.embedding, TABLE, ids),
+            partial(ao.embedding_bag, TABLE, ids[..., None]),
+        ]:
+            with too_large():
+                call()
+    for op in (ao.cos_sim_matrix, lambda x, y: ao.cos_sim(x[:, None], y)):
+        with too_large():
+            op(ones(2**20, 2), ones(2**20, 2))
+
+
 def sums_that_would_never_end():
     reductions = ao.squared_l2_norm, ao.l2_norm, ao.global_norm, ao.rowwise_sum, ao.colwise_sum
     for x in (ones(2**56, 4), ones(4, 2**56), ones(2**29, 2**29)):
@@ -96,6 +127,7 @@ def containers_that_hold_themselves():
 
 
 CHECKS = [
+    results_that_could_never_be_held,
     sums_that_would_never_end,
     empty_arrays_with_a_huge_axis,
     products_of_no_rows_of_a_huge_width,

@@ -8,10 +8,12 @@ import arrayops as ao
 from arrayops.testing import assert_close
 
 
-@pytest.mark.parametrize(("size", "eps"), [(1e-35, 1e4), (1e-30, 1e10)])
-def test_the_gradient_of_a_norm_whose_eps_is_far_above_x(xp, size, eps):
-    x, expected = make(xp, [3 * size, 4 * size], "float32"), 1e10 * size / eps
-    gradient = ao.l2_norm_grad(x, 1e10, eps=eps)
+@pytest.mark.parametrize(
+    ("size", "eps", "dout"), [(1e-35, 1e4, 1e10), (1e-30, 1e10, 1e10), (1e-20, 1e30, 3e38)]
+)
+def test_the_gradient_of_a_norm_whose_eps_is_far_above_x(xp, size, eps, dout):
+    x, expected = make(xp, [3 * size, 4 * size], "float32"), dout * size / eps
+    gradient = ao.l2_norm_grad(x, dout, eps=eps)
     assert_close(gradient, make(xp, [3 * expected, 4 * expected], "float32"))
 
 
@@ -22,6 +24,12 @@ def test_pulls_on_a_short_row_cancel_before_they_can_overflow(xp):
     x = make(xp, [[1e-35, 0]], "float32")
     dx, _ = ao.cos_sim_matrix_grad(x, make(xp, y), make(xp, dout))
     assert_close(dx, make(xp, [[0, 1e35]], "float32"))
+
+
+@only("numpy")
+def test_an_empty_complex_out_raises_no_warning(xp):
+    x, y, out = np.ones((1, 0)), np.ones((100_000, 0)), np.ones((100_000, 0), "complex64")
+    assert ao.cos_sim_matrix_grad(x, y, 1, out=(None, out))[1] is out
 
 
 @only("numpy")
