@@ -10,7 +10,7 @@ from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, read_out
-from arrayops._core.primitives import clear, make_complex, times_sign, zero_unless
+from arrayops._core.primitives import clear, make_complex, sign, times_sign, zero_unless
 from arrayops._core.routes import choose_route
 from arrayops._core.scaling import extremes
 from arrayops._core.typing import Array, ArrayLike, Namespace
@@ -151,6 +151,6 @@ def _direction(xp: Namespace, x: Array) -> tuple[Array, Array]:
     scale = xp.where(peak > 1, 0.5, xp.full_like(peak, 2.0**60))
     # Beside an infinite part, a finite one counts for nothing.
     scale = zero_unless(xp, xp.isfinite(peak), scale)
-    real, imag = (xp.where(xp.isinf(part), xp.sign(part), part * scale) for part in (real, imag))
+    real, imag = (xp.where(xp.isinf(part), sign(xp, part), part * scale) for part in (real, imag))
     length = xp.hypot(real, imag)
     return real / length, imag / length

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
+from arrayops._core.autodiff import constant, may_be_differentiated, spoiled, with_derivatives_of
 from arrayops._core.bags import Bags, Slices, read_bags
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
@@ -126,14 +127,20 @@ class _Members(NamedTuple):
         return self.total(xp, self.counted if self.weights is None else self.weights[:, 0])
 
     def terms(self, xp: Namespace, table: Array, padding: float) -> Terms:
+        row_at = partial(take_rows, xp, self.rows.index)
+
         def at(positions: Array) -> Array:
-            index = xp.take(self.rows.index, positions)
+            index = row_at(positions)
             rows = astype(xp, gather(xp, table, index, self.rows.has_gaps), self.working)
             if padding and self.rows.has_gaps:
                 return xp.where((index == NO_ROW)[:, None], padding, rows)
             return rows if self.weights is None else rows * take_rows(xp, self.weights, positions)
 
-        return Terms(at, self.rows.index.shape[0], table.shape[1], self.working.itemsize)
+        is_plain = self.weights is None and not self.rows.has_gaps
+        matrix = table if is_plain and dtypes.dtype_of(table) is self.working else None
+        return Terms(
+            at, self.rows.index.shape[0], table.shape[1], self.working.itemsize, matrix, row_at
+        )
 
 
 @quietly
@@ -143,15 +150,28 @@ def _embedding_bag(
     is_max, members = mode == "max", members._replace(bags=members.bags.part(some))
     terms = members.terms(xp, table, -math.inf if is_max else 0)
     result = members.bags.reduce(xp, terms, is_max=is_max)
+    if is_max and may_be_differentiated(xp, table) and terms.count and table.shape[0]:
+        result = _as_first_largest(xp, table, members, result)
     if mode == "mean":
         result = _divide_or_zero(xp, result, members.total_weights(xp))
     elif is_max and members.rows.has_gaps:
         result = zero_unless(xp, members.total_weights(xp) != 0, result)
     if members.rows.unreported is not None:
-        result = xp.where(members.total(xp, members.rows.unreported) > 0, math.nan, result)
+        result = spoiled(xp, members.total(xp, members.rows.unreported) > 0, result, table)
     if members.bags.unreported is not None:
-        result = xp.where(members.bags.unreported, math.nan, result)
+        result = spoiled(xp, members.bags.unreported, result, table)
     return result
+
+
+def _as_first_largest(xp: Namespace, table: Array, members: _Members, largest: Array) -> Array:
+    """`largest`, whose derivative a library would otherwise share out among ties."""
+    index = members.rows.index
+    positions = _first_largest(xp, constant(xp, table), members)
+    is_filled = positions < index.shape[0]
+    rows = take_rows(xp, index, xp.reshape(zero_unless(xp, is_filled, positions), (-1,)))
+    rows = zero_unless(xp, is_filled, xp.reshape(rows, positions.shape))
+    winners = astype(xp, xp.take_along_axis(table, rows, axis=0), members.working)
+    return with_derivatives_of(xp, zero_unless(xp, is_filled, winners), largest)
 
 
 def embedding_bag_grad(
@@ -230,7 +250,9 @@ def _gradient_terms(
     xp: Namespace, table: Array, members: _Members, dout: Terms, mode: Mode
 ) -> Terms:
     """What each id adds to the gradient of its row."""
-    bags = members.bags
+    bags, count = members.bags, members.rows.index.shape[0]
+    if mode == "sum" and members.weights is None:
+        return dout.picked(partial(bags.bag_at, xp), count)
     winners = _first_largest(xp, table, members) if mode == "max" else None
     divisors = members.total_weights(xp) if mode == "mean" else None
 
@@ -245,7 +267,7 @@ def _gradient_terms(
             rows = _divide_or_zero(xp, rows, _conjugate(xp, take_rows(xp, divisors, bag)))
         return rows
 
-    return dout._replace(at=at, count=members.rows.index.shape[0])
+    return Terms(at, count, dout.width, dout.itemsize)
 
 
 def _first_largest(xp: Namespace, table: Array, members: _Members) -> Array:
@@ -259,7 +281,7 @@ def _first_largest(xp: Namespace, table: Array, members: _Members) -> Array:
         is_largest = ((rows == peaks) | xp.isnan(rows)) & is_counted
         return zero_unless(xp, is_largest, terms.count - positions[:, None])
 
-    return terms.count - bags.reduce(xp, terms._replace(at=earliness, itemsize=8), is_max=True)
+    return terms.count - bags.reduce(xp, Terms(earliness, terms.count, terms.width, 8), is_max=True)
 
 
 def _read_mode(call: Call, table: Array, lookup: Lookup, mode: Any, weights: Any) -> DType:

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes, trees
 from arrayops._core.arguments import read_non_negative
+from arrayops._core.autodiff import constant, may_be_differentiated
 from arrayops._core.blocks import is_large
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise, from_sums, sums_of
@@ -19,11 +20,12 @@ from arrayops._core.inputs import NUMPY
 from arrayops._core.leaves import Leaves, read_leaves, read_outs, strictly_rise
 from arrayops._core.moments import Sums, Vectors, joined_parts, real_parts
 from arrayops._core.out import Result, are_apart, deliver
-from arrayops._core.primitives import multiply, quietly
+from arrayops._core.primitives import multiply, opaque, quietly
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import Route, choose_route, is_rehearsal
 from arrayops._core.scaling import SMALLEST_FACTOR, are_safe_squares
 from arrayops._core.summation import squares_of_many
+from arrayops._core.tracing import may_look
 from arrayops._core.typing import Array, Namespace
 from arrayops._norms import l2_norm_formula
 
@@ -179,7 +181,10 @@ def _factors(xp: Namespace, norm: Array, max_norm: float) -> tuple[list[Array], 
     limit = xp.where(is_under, 1.0, limit)
     is_tiny, root = limit / norm < SMALLEST_FACTOR, xp.sqrt(limit) / xp.sqrt(norm)
     factors = [xp.where(is_tiny, root, limit / norm), xp.where(is_tiny, root, 1.0)]
-    return factors[:1] if xp is NUMPY and not is_tiny else factors, is_under
+    if may_be_differentiated(xp, norm):  # the derivative would pass through limit / norm**2
+        factors, fixed = [constant(xp, factor) for factor in factors], constant(xp, norm)
+        factors[0] = factors[0] / opaque(xp, 1 + (norm - fixed) / fixed)
+    return factors[:1] if may_look(xp, is_tiny) and not is_tiny else factors, is_under
 
 
 def _clip(
@@ -197,7 +202,8 @@ def _clip(
         result = multiply(result, factor, None if working.is_complex else into)
     result = joined_parts(xp, result) if working.is_complex else result
     # Multiplying by 1 changes no bits, except where the library flushes subnormals.
-    return result if xp is NUMPY else xp.where(is_under, x, result)
+    is_done = xp is NUMPY or (may_look(xp, is_under) and not is_under)
+    return result if is_done else xp.where(is_under, x, result)
 
 
 def _can_write(outs: list[Array], arrays: list[Array]) -> bool:

@@ -14,7 +14,7 @@ from arrayops._core.evaluate import per_vector
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, deliver, read_out, read_out_pair
-from arrayops._core.primitives import clip_to_one, multiply, reshape, zero_unless
+from arrayops._core.primitives import clip_to_one, multiply, reshape, sign, zero_unless
 from arrayops._core.routes import choose_route
 from arrayops._core.scaling import Scaled, are_moderate
 from arrayops._core.shapes import (
@@ -27,6 +27,7 @@ from arrayops._core.shapes import (
     reduced_shape,
 )
 from arrayops._core.summation import sum_of_products, sum_over
+from arrayops._core.tracing import is_eager_torch
 from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
 from arrayops._cosine_matrix import cos_sim_matrix, cos_sim_matrix_grad
 
@@ -99,10 +100,12 @@ def cosine_formula(xp: Namespace, moments: Moments) -> list[Array]:
         return [clip_to_one(xp, cosines)]
     # At a zero vector too, so that automatic differentiation gives 0 there.
     at_limit = (xp.abs(cosines) > 1) | (pairs.squares == 0)
-    if moments.are_whole and x.values.shape == y.values.shape:
+    if is_eager_torch(xp):
+        at_limit = at_limit | ((moments.dots == x.squares) & (moments.dots == y.squares))
+    elif moments.are_whole and x.values.shape == y.values.shape:
         # A compiler may round the three sums of a vector with itself in different ways.
         at_limit = at_limit | xp.all(x.values == y.values, axis=moments.axes, keepdims=True)
-    return [xp.where(at_limit, xp.sign(cosines), cosines)]
+    return [xp.where(at_limit, sign(xp, cosines), cosines)]
 
 
 def cos_sim_grad(

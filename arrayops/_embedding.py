@@ -5,6 +5,7 @@ import math
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
+from arrayops._core.autodiff import spoiled
 from arrayops._core.blocks import BLOCK_BYTES
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
@@ -76,7 +77,7 @@ def embedding(
 
     def look_up(some: slice, into: Array | None) -> Array:
         found = gather(xp, table, index[some], has_gaps, into)
-        return found if unreported is None else xp.where(unreported[:, None], math.nan, found)
+        return found if unreported is None else spoiled(xp, unreported[:, None], found, table)
 
     size = BLOCK_BYTES // max(shape[-1] * dtype.itemsize, 1)
     return by_rows(call, look_up, size, Result(shape, dtype, out), (table, index))
@@ -185,8 +186,9 @@ def table_gradient(
     xp = call.xp
     if sparse and is_traced(rows.index):
         raise TypeError(
-            f"{call.op}: sparse is True while the ids are traced, as under jax.jit, but the shape "
-            "of SparseRows depends on their values; expected sparse=False, or a call outside it."
+            f"{call.op}: sparse is True while the ids are traced, as under jax.jit or vmap, but "
+            "the shape of SparseRows depends on their values; expected sparse=False, or a call "
+            "outside it."
         )
     ids, make, size = sum_by_key(xp, terms, rows.index, None if sparse else count)
 

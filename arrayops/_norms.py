@@ -8,17 +8,22 @@ import numpy as np
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_dtype, read_non_negative, read_where
+from arrayops._core.autodiff import may_be_differentiated, with_derivatives_of
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise, per_vector
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors, joined_parts, real_parts
 from arrayops._core.out import Result, read_out
-from arrayops._core.primitives import multiply
+from arrayops._core.primitives import multiply, opaque, zero_unless
 from arrayops._core.routes import choose_route
 from arrayops._core.scaling import with_eps
 from arrayops._core.shapes import lined_up_shape, read_axes, reduced_shape
+from arrayops._core.summation import sum_of_products
+from arrayops._core.tracing import may_look
 from arrayops._core.typing import Array, ArrayLike, Axes, Namespace, Shape
+
+_NEGLIGIBLE = 2.0**-27  # its square is lost beside 1, in any dtype
 
 
 def squared_l2_norm(
@@ -80,7 +85,10 @@ def _squared_l2_norm(xp: Namespace, moments: Moments) -> list[Array]:
     if scale is None:
         return [squares]
     unit = 1 / scale
-    return [squares * unit * unit]
+    total, x = squares * unit * unit, moments.unscaled
+    if may_be_differentiated(xp, x):  # the derivative would pass through unit * unit
+        total = with_derivatives_of(xp, sum_of_products(xp, x, x, moments.axes), total)
+    return [total]
 
 
 def squared_l2_norm_grad(
@@ -209,7 +217,16 @@ def l2_norm_formula(eps: float, xp: Namespace, moments: Moments) -> list[Array]:
     (x,) = moments.sides
     norm = x.unless_zero(xp, x.root(xp))
     norm = norm if x.scale is None else norm / x.scale
-    return [xp.hypot(norm, eps * xp.ones_like(norm)) if eps else norm]
+    if not eps:
+        return [norm]
+    total = xp.hypot(norm, eps * xp.ones_like(norm))
+    if may_be_differentiated(xp, norm):
+        # Far below eps the derivative would underflow, and the first terms of the series will do.
+        is_small = norm < eps * _NEGLIGIBLE
+        small = zero_unless(xp, is_small, moments.unscaled)
+        series = sum_of_products(xp, small, opaque(xp, small / eps), moments.axes) / 2
+        total = with_derivatives_of(xp, xp.where(is_small, series, total), total)
+    return [total]
 
 
 def l2_norm_grad(
@@ -280,7 +297,7 @@ def _l2_norm_grad(eps: float, xp: Namespace, moments: Moments, dout: Array) -> l
     is_normal = xp.minimum(xp.abs(ratios), xp.abs(factors)) >= float(np.finfo(real.name).tiny)
     is_fit = (is_normal & xp.isfinite(factors)) | (weights == 0)
     result = multiply(moments.unscaled, factors, moments.into[0])
-    if xp is not NUMPY or not is_fit.all():
+    if not may_look(xp, is_fit) or not is_fit.all():
         result = xp.where(is_fit, result, x.values / divisors * weights)
     return [moments.joined(xp, result)]
 

@@ -13,17 +13,26 @@ import array_api_compat as compat
 import numpy as np
 
 from arrayops._core import dtypes
+from arrayops._core.autodiff import constant
 from arrayops._core.blocks import READ_ONLY_BLOCK_BYTES
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Vectors, measure
-from arrayops._core.primitives import arange, matmul, placement, put_rows, quietly, take_rows
+from arrayops._core.primitives import (
+    arange,
+    matmul,
+    nan_as_lowest,
+    placement,
+    put_rows,
+    quietly,
+    take_rows,
+)
 from arrayops._core.ranking import marked_columns, top_columns
 from arrayops._core.results import TopK
 from arrayops._core.rows import slices, update_rows
 from arrayops._core.scaling import Scaled, are_safe_norms, scaled_vectors
 from arrayops._core.summation import SHORT_ROW, sum_of_products
-from arrayops._core.tracing import fold_rows, is_traced, traced_if
+from arrayops._core.tracing import compiled, fold_rows, is_traced, needs_fixed_shapes, traced_if
 from arrayops._core.typing import Array, Namespace
 from arrayops._cosine import cosine_formula
 
@@ -47,7 +56,7 @@ class _Queries(NamedTuple):
         return _Queries(*(x if x is None else x[rows, :] for x in self))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Search:
     xp: Namespace
     k: int
@@ -57,6 +66,16 @@ class Search:
 
     @quietly
     def run(
+        self,
+        queries: Array,
+        table: Array,
+        norms: Array | None,
+        mask: Array | None,
+        excluded: Array | None,
+    ) -> TopK:
+        return compiled(self.xp, Search.search, 1)(self, queries, table, norms, mask, excluded)
+
+    def search(
         self,
         queries: Array,
         table: Array,
@@ -82,7 +101,6 @@ class Search:
                 self.nothing(exact.shape[0], like=table),
                 (table, norms, mask),
                 min(max(_PIECE // max(exact.shape[0], 1 if is_streamed else width), 1), _MOST_ROWS),
-                traced=is_traced(units) or is_traced(table),
             )
             indices = xp.where(values == -math.inf, -1, indices)
             found = TopK(
@@ -114,7 +132,7 @@ class Search:
     ) -> TopK:
         """The best of `best` and of some rows, the first of which has the index `start`."""
         xp = self.xp
-        scores = self.rough_scores(queries.units, rows, norms, mask)
+        scores = self.rough_scores(constant(xp, queries.units), constant(xp, rows), norms, mask)
         if queries.excluded is not None:
             scores = self.strike(scores, queries.excluded - start)
         count = self.k + _SPARE
@@ -135,24 +153,32 @@ class Search:
         if count == rows.shape[0]:
             return best
 
-        def take_the_rest(which: slice, best: TopK) -> TopK:
-            some, own_scores = queries.part(which), scores[which, :]
+        def take_the_rest(some: _Queries, own_scores: Array, best: TopK) -> TopK:
             wanted = self.most_candidates(some, best, own_scores)
             if wanted <= count:
                 return best
             rest, rest_scores = (one[:, count:] for one in top_columns(xp, own_scores, wanted))
             return self.merge(best, some, start, rows, rest, rest_scores > -math.inf)
 
+        def traced_step(
+            best: TopK, position: Any, is_open: Array, own_scores: Array, *some: Array
+        ) -> TopK:
+            query = position + arange(xp, 1, like=best.indices)
+            own = TopK(*(take_rows(xp, one, query) for one in best))
+            better = traced_if(is_open[0], partial(take_the_rest, _Queries(*some), own_scores), own)
+            return TopK(*(put_rows(xp, best[part], query, better[part]) for part in (0, 1)))
+
         # Where rows are nearly alike, those past the shortlist's end may still belong.
         is_open = self.are_candidates(queries, best, shortlisted[:, -1:])[:, 0]
         if is_traced(is_open):
-            return traced_if(xp.any(is_open), partial(take_the_rest, slice(None)), best)
+            each = partial(fold_rows, traced_step, arrays=(is_open, scores, *queries), size=1)
+            return traced_if(xp.any(is_open), each, best)
         (open_queries,) = xp.nonzero(is_open)
         for position in range(open_queries.shape[0]):
             query = open_queries[position : position + 1]
             which = slice(int(query[0]), int(query[0]) + 1)
             own = TopK(*(one[which, :] for one in best))
-            if (better := take_the_rest(which, own)) is not own:
+            if (better := take_the_rest(queries.part(which), scores[which, :], own)) is not own:
                 best = TopK(*(put_rows(xp, best[part], query, better[part]) for part in (0, 1)))
         return best
 
@@ -174,12 +200,14 @@ class Search:
                 divisors = xp.where(mask[some], divisors, math.nan)
             if is_streamed:
                 scores = sum_of_products(xp, units[:, None], scaled.values[None], (2,))[..., 0]
+            elif units.shape[0] == 1 and compat.is_jax_namespace(xp):  # with no scaled copy
+                scores = sum_of_products(xp, units, scaled.values, (1,)).T
             else:
                 scores = matmul(xp, units, scaled.values.T)
+            if xp is not NUMPY and is_traced(divisors):  # which vmap may batch alone
+                return nan_as_lowest(xp, scores / divisors)
             scores /= divisors
-            if xp is NUMPY:
-                return np.fmax(scores, -math.inf, out=scores)
-            return xp.where(xp.isnan(scores), -math.inf, scores)
+            return nan_as_lowest(xp, scores)
 
         if not is_streamed:
             return scores_of(slice(None))
@@ -192,7 +220,9 @@ class Search:
         xp, (count, length) = self.xp, scores.shape
         places = xp.reshape(columns + arange(xp, count, like=columns)[:, None] * length, (-1,))
         in_range = xp.reshape((columns >= 0) & (columns < length), (-1,))
-        places = xp.where(in_range, places, -1) if compat.is_jax_namespace(xp) else places[in_range]
+        places = (
+            xp.where(in_range, places, -1) if needs_fixed_shapes(xp, places) else places[in_range]
+        )
         marks = xp.full(
             (places.shape[0], 1), -math.inf, dtype=scores.dtype, device=placement(scores)
         )
@@ -210,10 +240,10 @@ class Search:
         return scores >= astype(xp, floor, self.rough)
 
     def most_candidates(self, queries: _Queries, best: TopK, scores: Array) -> int:
-        if compat.is_jax_namespace(self.xp):  # each new shape would cost it a compile
+        are_candidates = self.are_candidates(queries, best, scores)
+        if needs_fixed_shapes(self.xp, are_candidates):
             return int(scores.shape[1])
-        counts = self.xp.count_nonzero(self.are_candidates(queries, best, scores), axis=1)
-        return int(self.xp.max(counts))
+        return int(self.xp.max(self.xp.count_nonzero(are_candidates, axis=1)))
 
     def merge(
         self,
@@ -240,7 +270,6 @@ class Search:
             xp.zeros(columns.shape[::-1], dtype=best.values.dtype, device=placement(rows)),
             (columns.T,),
             max(_PIECE // 4 // (count * max(width, SHORT_ROW)), 1),
-            traced=is_traced(columns),
         )
         values = xp.where(are_real, values.T, -math.inf)
         both = TopK(

@@ -26,7 +26,11 @@ def parse_options():
         action="store_true",
         help="time many widths, dtypes and layouts instead, beside hand-written code alone",
     )
-    parser.add_argument("--shrink", type=int, help="divide large cases by this (CPU 8, GPU 1)")
+    parser.add_argument(
+        "--shrink",
+        type=int,
+        help="divide large cases by this (CPU 8, GPU 1, or 4 with --frameworks)",
+    )
     parser.add_argument("--output", type=Path, default=Path("docs"), help="folder to write to")
     parser.add_argument(
         "--only",

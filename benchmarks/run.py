@@ -22,7 +22,7 @@ class Run:
             import numpy as xp
 
             hardware = f"{os.cpu_count()} {platform.machine()} cores"
-        self.shrink = options.shrink or (1 if on_gpu else 8)
+        self.shrink = options.shrink or (8 if not on_gpu else 4 if options.frameworks else 1)
         burst_seconds = 0.005 if options.sweep else 0.02 if on_gpu else 0.1
         burst_seconds /= 2 if options.frameworks else 1
         self.bench = measure.Bench(xp, 2**30 // self.shrink, burst_seconds)

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from functools import partial
 from math import nan
 
 import numpy as np
 import pytest
 import reference
-from cases import every_form
+from cases import cases_where
 from crowds import crowded_table
 from support import assert_all_accurate, assert_equal, make, only, thorough
 
@@ -26,17 +27,19 @@ def jax(xp):
         yield jax
 
 
-@every_form
-@pytest.mark.parametrize("dtype", ["float32", *thorough("bfloat16")])
-def test_every_op_eagerly_and_under_jit(xp, jax, case, dtype, rng):
+@cases_where(lambda case: not case.is_sparse, with_forms=True)
+@pytest.mark.parametrize("dtype", thorough("float16", "bfloat16"))
+def test_half_types_under_jit(xp, jax, case, dtype, rng):
     args = case.arguments(rng, (37, 20), dtype)
-    arrays, expected = [make(xp, arg) for arg in args], case.expected(xp, *args)
-    assert_all_accurate(xp, case.op(*arrays), expected)
-    if case.is_sparse:
-        with pytest.raises(TypeError, match=f"{case.name}: sparse is True .* jax.jit"):
-            jax.jit(case.op)(*arrays)
-    else:
-        assert_all_accurate(xp, jax.jit(case.op)(*arrays), expected)
+    results = jax.jit(case.op)(*(make(xp, arg) for arg in args))
+    assert_all_accurate(xp, results, case.expected(xp, *args))
+
+
+@pytest.mark.parametrize("op", [ao.embedding_grad, ao.embedding_bag_grad])
+def test_sparse_is_refused_under_jit_even_for_constant_ids(xp, jax, op):
+    for ids in ([[1, 1]], make(xp, [[1, 1]])):
+        with pytest.raises(TypeError, match=r"jax\.jit .* depends on their values"):
+            jax.jit(partial(op, make(xp, W), ids, sparse=True))(1.0)
 
 
 def test_the_compiler_keeps_the_edge_cases(xp, jax, rng):
@@ -166,10 +169,30 @@ def test_an_integer_table_needs_bounds_zero_under_jit(xp, jax):
     assert_equal(xp, lookup(table, ids, bounds="zero"), [[20], [0]], "int8")
 
 
-def test_host_ids_do_not_wrap_to_32_bits(xp):
-    with pytest.raises(IndexError, match=str(2**32 + 1)):
-        ao.embedding(make(xp, W), np.array([2**32 + 1]))
-    assert_equal(xp, ao.embedding(make(xp, W), [2**32 + 1], bounds="zero"), [[0]], "float32")
+@pytest.mark.parametrize(
+    "too_large", [[[2**32 + 1]], np.array([[2**32 + 1]])], ids=["list", "NumPy"]
+)
+def test_host_ids_do_not_wrap_to_32_bits(xp, jax, too_large):
+    for call in (
+        ao.embedding,
+        ao.embedding_bag,
+        lambda table, ids: ao.embedding_grad(table, ids, 1),
+        lambda table, ids: ao.embedding_bag_grad(table, ids, 1),
+        lambda table, ids: ao.scatter_add(table, ids, 1),
+        lambda table, ids: ao.cos_sim_topk(table[:1], table, 1, exclude=ids),
+    ):
+        for way in (lambda function: function, jax.jit):
+            with pytest.raises(IndexError, match=str(2**32 + 1)):
+                way(lambda table, call=call: call(table, too_large))(make(xp, W))
+    assert_equal(xp, ao.embedding(make(xp, W), too_large, bounds="zero"), [[[0]]], "float32")
+    with pytest.raises(ValueError, match=str(2**32 + 1)):
+        ao.embedding_bag(make(xp, W), [0], indptr=[0, 2**32 + 1])
+
+
+def test_a_table_too_long_for_32_bits_is_refused(xp, jax):
+    table = jax.ShapeDtypeStruct((2**31 + 2, 1), "int8")
+    with pytest.raises(OverflowError, match=r"embedding: table has 2147483650 rows.*x64"):
+        jax.eval_shape(lambda table: ao.embedding(table, [2**31 + 1]), table)
 
 
 def test_dtypes_stay_within_32_bits(xp, jax):

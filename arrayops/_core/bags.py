@@ -7,8 +7,8 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call
 from arrayops._core.ids import read_integers
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import arange
-from arrayops._core.segments import Terms, reduce_evenly, reduce_slices
+from arrayops._core.primitives import arange, search_sorted
+from arrayops._core.segments import Terms, reduce_slices
 from arrayops._core.tracing import known
 from arrayops._core.typing import Array, Namespace, Shape
 
@@ -90,14 +90,12 @@ class Slices(NamedTuple):
         return self._replace(edges=self.edges[some.start : some.stop + 1])
 
     def reduce(self, xp: Namespace, terms: Terms, *, is_max: bool = False) -> Array:
-        if self.length is None:
-            return reduce_slices(xp, terms, self.edges, is_max)
-        return reduce_evenly(xp, terms, self.edges[:-1], self.length, is_max)
+        return reduce_slices(xp, terms, self.edges, is_max, self.length)
 
     def bag_at(self, xp: Namespace, positions: Array) -> Array:
         if self.length is None:
             return (
-                xp.searchsorted(self.edges[1:-1], positions, side="right")
+                search_sorted(xp, self.edges[1:-1], positions, "right")
                 if self.edges.shape[0] > 1
                 else positions * 0
             )

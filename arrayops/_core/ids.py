@@ -17,6 +17,7 @@ from arrayops._core.tracing import known
 from arrayops._core.typing import Array, Namespace, Shape
 
 NO_ROW = -1
+_LARGEST_INT32 = 2**31 - 1
 
 
 @dataclass(slots=True)  # quicker to make than a NamedTuple
@@ -82,6 +83,11 @@ def read_integers(call: Call, name: str, given: Any) -> tuple[Namespace, Array]:
 def find_rows(call: Call, lookup: Lookup) -> RowIndex:
     """Check the ids where they are, before a cast to the table's index dtype could wrap them."""
     xp, rows, padding, raises = lookup.xp, lookup.rows, lookup.padding, lookup.raises
+    if rows > _LARGEST_INT32 and call.default_dtype("indexing").itemsize < 8:
+        raise OverflowError(
+            f"{call.op}: table has {rows} rows; expected at most {_LARGEST_INT32}, as its library "
+            "has 32-bit indices. In JAX, set jax_enable_x64."
+        )
     index = reshape(xp, lookup.ids, (-1,))
     if xp is NUMPY and padding == NO_ROW and index.size and index.dtype.kind != "O":
         smallest, largest = extremes(index)

@@ -18,6 +18,7 @@ from arrayops._core.scaling import (
 )
 from arrayops._core.shapes import padded_shape, reduced_shape
 from arrayops._core.summation import sum_of_products, sum_over
+from arrayops._core.tracing import may_look
 from arrayops._core.typing import Array, Axes, Namespace
 
 
@@ -82,7 +83,7 @@ def measure(xp: Namespace, vectors: Vectors) -> Moments:
             scaled_vectors(xp, parts[1], axes, always),
         )
         dots = sum_of_products(xp, x.values, y.values, axes)
-        if xp is not NUMPY or not dots_may_have_underflowed(dots, x, y):
+        if not may_look(xp, dots) or not dots_may_have_underflowed(xp, dots, x, y):
             break
     return Moments([x, y], dots, parts[0], axes, is_complex)
 

@@ -7,6 +7,7 @@ import array_api_compat as compat
 import numpy as np
 
 from arrayops._core import dtypes
+from arrayops._core.autodiff import are_plain
 from arrayops._core.inputs import NUMPY
 from arrayops._core.tracing import is_traced
 from arrayops._core.typing import Array, Namespace
@@ -76,7 +77,9 @@ def zero_unless(xp: Namespace, keep: Array | None, x: Array) -> Array:
 
 
 def clear(xp: Namespace, unwanted: Array, result: Array) -> Array:
-    """`result` with 0 where `unwanted` is true. It must be a new array, which NumPy overwrites."""
+    """`result` with 0 where `unwanted` is true. It must be a new array, to be overwritten."""
+    if xp is not NUMPY and compat.is_torch_namespace(xp):
+        return result.masked_fill_(unwanted, 0)
     if xp is not NUMPY or not result.ndim:
         return zero_unless(xp, ~unwanted, result)
     if np.count_nonzero(unwanted):
@@ -111,10 +114,23 @@ def _by_rows(ufunc: np.ufunc, a: Array, b: Array, into: Array | None) -> Array:
         return ufunc(a, b, out=into)
 
 
+def sign(xp: Namespace, x: Array) -> Array:
+    """Of a real array, with NaN for NaN."""
+    if xp is NUMPY or not compat.is_torch_namespace(xp):
+        return xp.sign(x)
+    # PyTorch gives 0 for NaN, and the usual repair, by a mask, is slow and breaks its vmap.
+    return x.sign().add_(x.detach().clamp(0, 0))
+
+
 def times_sign(xp: Namespace, x: Array, factor: Array, into: Array | None) -> Array:
     """`sign(x) * factor` for two arrays of one dtype, except that it may be anything at a zero."""
+    is_large_tensor = (
+        xp is not NUMPY and math.prod(x.shape) > _FEW_ELEMENTS and are_plain(xp, x, factor)
+    )
+    if is_large_tensor and not x.max().isnan():
+        return x.sign().mul_(factor)
     if xp is not NUMPY or x.size <= _FEW_ELEMENTS or x.dtype.kind != "f" or np.isnan(x.max()):
-        return multiply(xp.sign(x), factor, into)
+        return multiply(sign(xp, x), factor, into)
     # NumPy's sign takes three times as long as flipping the bit.
     bits = f"i{x.itemsize}"
     result = np.bitwise_and(
@@ -130,18 +146,25 @@ def take_rows(xp: Namespace, x: Array, index: Array, into: Array | None = None) 
         return x.take(index, 0, into if into is None or into.dtype == x.dtype else None, "clip")
     if xp is NUMPY:  # whose take would copy all of x first
         return x[index]
+    # The standard's take would first look for negative indices, or ones out of bounds.
+    if compat.is_torch_namespace(xp):
+        return x.index_select(0, index)
+    if compat.is_jax_namespace(xp):
+        return xp.take(x, index, axis=0, mode="clip")
     return xp.take(x, index, axis=0)
 
 
 def put_rows(xp: Namespace, x: Array, index: Array | slice, rows: Array) -> Array:
-    """`x` with `rows` at the distinct `index`, in place unless it is JAX's, which skips any -1."""
+    """`x` with `rows` at the distinct `index`, in place unless it is JAX's or any is traced.
+
+    An index that needs fixed shapes may hold -1 for rows to skip.
+    """
     if compat.is_jax_namespace(xp):
         index = index if isinstance(index, slice) else xp.where(index < 0, x.shape[0], index)
         return x.at[index].set(rows, mode="drop")
-    if compat.is_torch_namespace(xp) and dtypes.dtype_of(x).kind == "u":
-        signed = getattr(xp, dtypes.dtype_of(x).name.removeprefix("u"))
-        x.view(signed)[index] = rows.view(signed)
-    elif xp is NUMPY or compat.is_torch_namespace(xp) or isinstance(index, slice):
+    if compat.is_torch_namespace(xp):
+        return _put_tensor_rows(xp, x, index, rows)
+    if xp is NUMPY or isinstance(index, slice):
         x[index, ...] = rows
     elif index.shape[0]:  # the standard can't assign to a list of rows
         order = xp.argsort(index)
@@ -149,6 +172,23 @@ def put_rows(xp: Namespace, x: Array, index: Array | slice, rows: Array) -> Arra
         nearest = xp.clip(xp.searchsorted(index, every), 0, index.shape[0] - 1)
         new = take_rows(xp, rows, xp.take(order, nearest))
         x[...] = xp.where((xp.take(index, nearest) == every)[:, None], new, x)
+    return x
+
+
+def _put_tensor_rows(xp: Namespace, x: Array, index: Array | slice, rows: Array) -> Array:
+    if any(map(is_traced, (x, index, rows))):
+        if isinstance(index, slice):
+            return xp.concat([x[: index.start], rows, x[index.stop :]])
+        with_spare_row = xp.concat([x, zeros(xp, (1, x.shape[1]), like=x)])
+        return with_spare_row.index_put((index,), rows)[:-1]
+    target = x
+    if dtypes.dtype_of(x).kind == "u":
+        signed = getattr(xp, dtypes.dtype_of(x).name.removeprefix("u"))
+        target, rows = x.view(signed), rows.view(signed)
+    if isinstance(index, slice):
+        target[index] = rows
+    else:
+        target.index_copy_(0, index, rows)
     return x
 
 
@@ -160,7 +200,24 @@ def sort_with_order(xp: Namespace, keys: Array) -> tuple[Array, Array]:
         packed = np.sort(keys << bits | np.arange(len(keys)))
         return packed >> bits, packed & ((1 << bits) - 1)
     order = keys.argsort(kind="stable") if xp is NUMPY else xp.argsort(keys, stable=True)
-    return xp.take(keys, order), order
+    return take_rows(xp, keys, order), order
+
+
+def search_sorted(xp: Namespace, rising: Array, values: Array, side: str) -> Array:
+    if xp is not NUMPY and compat.is_torch_namespace(xp):
+        # It warns of the views that its vmap makes of slices, and of values that aren't batched.
+        zero = rising[:0].sum()
+        rising, values = rising + zero, values + zero
+    return xp.searchsorted(rising, values, side=side)
+
+
+def nan_as_lowest(xp: Namespace, scores: Array) -> Array:
+    """`scores` with -inf for NaN. It must be a new array, to be overwritten."""
+    if xp is NUMPY:
+        return np.fmax(scores, -math.inf, out=scores)
+    if compat.is_torch_namespace(xp):
+        return scores.nan_to_num_(-math.inf, math.inf, -math.inf)
+    return xp.where(xp.isnan(scores), -math.inf, scores)
 
 
 def clip_to_one(xp: Namespace, result: Array) -> Array:
@@ -184,7 +241,7 @@ def _torch_may_round(x: Array) -> bool:
 
     backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
     is_reduced = backend.matmul.fp32_precision not in ("none", "ieee")
-    return is_reduced or bool(torch.is_autocast_enabled(x.device.type))
+    return is_reduced or (not x.is_meta and torch.is_autocast_enabled(x.device.type))
 
 
 def make_complex(xp: Namespace, real: Array, imag: Array) -> Array:

@@ -2,9 +2,10 @@
 
 import math
 
+import array_api_compat as compat
 import numpy as np
 
-from arrayops._core.primitives import arange
+from arrayops._core.primitives import arange, opaque
 from arrayops._core.typing import Array, Namespace
 
 _SMALLEST_GROUP = 4
@@ -16,6 +17,11 @@ def top_columns(xp: Namespace, scores: Array, count: int) -> tuple[Array, Array]
     They are in descending order, and ties go to the lower column.
     """
     rows, length = scores.shape
+    if compat.is_jax_namespace(xp) and scores.dtype == xp.float32 and count < length:
+        from jax import lax
+
+        best, found = lax.top_k(xp.where(scores == 0, 0, scores), count)  # it ranks -0 below 0
+        return opaque(xp, found), opaque(xp, best)  # a slice of these would make it sort them all
     size, columns = math.isqrt(length // count), None
     if size >= _SMALLEST_GROUP:
         # The largest scores lie in the groups that have the largest maxima.

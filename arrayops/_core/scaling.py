@@ -3,11 +3,15 @@
 import math
 from typing import NamedTuple
 
+import array_api_compat as compat
+
+from arrayops._core.autodiff import constant, may_be_differentiated
 from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.inputs import NUMPY
 from arrayops._core.primitives import opaque, zero_unless
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.summation import axes_last, sum_of_products, sum_over
+from arrayops._core.tracing import may_look
 from arrayops._core.typing import Array, Axes, Namespace
 
 # By itemsize. Two sums of squares within 2**±this can be multiplied.
@@ -63,18 +67,31 @@ def with_eps(xp: Namespace, x: Scaled, unscaled: Array, eps: float) -> tuple[Sca
 
 def scaled_vectors(xp: Namespace, x: Array, axes: Axes, always: bool = False) -> Scaled:
     """Scale the float32 or float64 vectors that lie along `axes`."""
-    # Only NumPy can look before it scales: elsewhere that would wait for a GPU or break tracing.
     if 0 in x.shape:
         return Scaled(x, sum_of_products(xp, x, x, axes), None)
-    if xp is NUMPY and not always:
+    if not always and (xp is NUMPY or may_look(xp, x)):
         squares, limit = sum_of_products(xp, x, x, axes), 2.0 ** _SAFE_EXPONENT[x.itemsize]
-        smallest, largest = extremes(squares)
-        if largest < limit and (smallest > 1 / limit or _are_zero(x, squares <= 1 / limit, axes)):
+        if xp is NUMPY:
+            smallest, largest = extremes(squares)
+        else:  # autograd divides by a product of two sums, which needs more room
+            smallest, largest = map(float, squares.detach().aminmax())
+            limit = math.sqrt(limit) if may_be_differentiated(xp, x) else limit
+        if largest < limit and (
+            smallest > 1 / limit or _are_zero(xp, x, squares <= 1 / limit, axes)
+        ):
             return Scaled(x, squares, None, smallest > 1 / limit)
     x = opaque(xp, x)
-    scale = _scale_for(xp, xp.max(xp.abs(x), axis=axes, keepdims=True) if axes else xp.abs(x))
+    scale = _scale_for(xp, _peaks(xp, constant(xp, x), axes))
     values = x * scale
     return Scaled(values, sum_of_products(xp, values, values, axes), scale)
+
+
+def _peaks(xp: Namespace, x: Array, axes: Axes) -> Array:
+    if not axes:
+        return xp.abs(x)
+    if compat.is_torch_namespace(xp):  # with no copy of x
+        return xp.maximum(x.amax(axes, keepdim=True), -x.amin(axes, keepdim=True))
+    return xp.max(xp.abs(x), axis=axes, keepdims=True)
 
 
 def _scale_for(xp: Namespace, peak: Array) -> Array:
@@ -102,11 +119,10 @@ def extremes(x: Array) -> tuple[float, float]:
     return x.item(x.argmin()), x.item(x.argmax())
 
 
-def _are_zero(x: Array, are_small: Array, axes: Axes) -> bool:
+def _are_zero(xp: Namespace, x: Array, are_small: Array, axes: Axes) -> bool:
     """Zero vectors are common, as padding, and exact as they are."""
-    return not axes_last(NUMPY, x, axes)[
-        are_small.reshape(reduced_shape(x.shape, axes, False))
-    ].any()
+    small = axes_last(xp, x, axes)[are_small.reshape(reduced_shape(x.shape, axes, False))]
+    return not small.any()
 
 
 def are_moderate(x: Array) -> bool:
@@ -130,13 +146,13 @@ def are_safe_norms(norms: Array, dtype: DType) -> bool:
     return bool((((norms > 1 / limit) & (norms < limit)) | (norms == 0)).all())
 
 
-def dots_may_have_underflowed(dots: Array, x: Scaled, y: Scaled) -> bool:
+def dots_may_have_underflowed(xp: Namespace, dots: Array, x: Scaled, y: Scaled) -> bool:
     """Whether short vectors that went unscaled have a product too small to give their cosine."""
-    if (x.scale is not None and y.scale is not None) or not dots.size:
+    if (x.scale is not None and y.scale is not None) or 0 in dots.shape:
         return False
     smallest = 2.0 ** -_TINY_DOT_EXPONENT[dots.itemsize]
     sizes = abs(dots)
-    if sizes.item(sizes.argmin()) >= smallest:
+    if xp is NUMPY and sizes.item(sizes.argmin()) >= smallest:
         return False
     squares = x.squares * y.squares
     return bool(((sizes < smallest) & (squares > 0) & (squares < 2.0**-20)).any())

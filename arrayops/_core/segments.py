@@ -7,6 +7,7 @@ from typing import NamedTuple
 import array_api_compat as compat
 import numpy as np
 
+from arrayops._core import torch_bags
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW
 from arrayops._core.inputs import NUMPY
@@ -14,6 +15,7 @@ from arrayops._core.primitives import (
     arange,
     placement,
     put_rows,
+    search_sorted,
     sort_with_order,
     take_rows,
     zero_unless,
@@ -21,11 +23,14 @@ from arrayops._core.primitives import (
 )
 from arrayops._core.rows import update_rows
 from arrayops._core.summation import sum_over
+from arrayops._core.traced_segments import reduce_rows
+from arrayops._core.tracing import needs_fixed_shapes
 from arrayops._core.typing import Array, Namespace, Shape
 
 # Elements in a piece. NumPy's, counted as float32, stay in the cache. Other libraries pay more
 # for each call.
 _NUMPY_PIECE, _PIECE = 1 << 19, 1 << 23
+_JAX_PIECE = 1 << 26  # it compiles each piece anew
 
 
 class Terms(NamedTuple):
@@ -35,6 +40,16 @@ class Terms(NamedTuple):
     count: int  # type: ignore[assignment]
     width: int
     itemsize: int  # that each of their elements takes while it is made
+    # If the terms are just rows of a matrix: that, and which row is at each position.
+    matrix: Array | None = None
+    row_at: Callable[[Array], Array] = lambda positions: positions
+
+    def picked(self, pick: Callable[[Array], Array], count: int) -> "Terms":
+        """The terms that `pick` names for each of `count` new positions."""
+        at, _, width, itemsize, matrix, row_at = self
+        return Terms(
+            lambda new: at(pick(new)), count, width, itemsize, matrix, lambda new: row_at(pick(new))
+        )
 
     def zeros(self, xp: Namespace, count: int, positions: Array) -> Array:
         """Rows with the dtype and device of the terms."""
@@ -56,12 +71,14 @@ def rows_as_terms(xp: Namespace, x: Array, shape: Shape, dtype: DType) -> Terms:
     if xp is not NUMPY:  # PyTorch can't gather wide unsigned integers
         rows = astype(xp, rows, dtype)
     return Terms(
-        lambda at: astype(xp, take_rows(xp, rows, at), dtype), count, width, dtype.itemsize
+        lambda at: astype(xp, take_rows(xp, rows, at), dtype), count, width, dtype.itemsize, rows
     )
 
 
 def piece_rows(xp: Namespace, width: int, itemsize: int) -> int:
-    return max((_NUMPY_PIECE * 4 // itemsize if xp is NUMPY else _PIECE) // max(width, 1), 1)
+    if xp is NUMPY:
+        return max(_NUMPY_PIECE * 4 // itemsize // max(width, 1), 1)
+    return max((_JAX_PIECE if compat.is_jax_namespace(xp) else _PIECE) // max(width, 1), 1)
 
 
 def reduce_evenly(xp: Namespace, terms: Terms, starts: Array, length: int, is_max: bool) -> Array:
@@ -74,6 +91,10 @@ def reduce_evenly(xp: Namespace, terms: Terms, starts: Array, length: int, is_ma
             xp, terms.zeros(xp, count, starts), None,
             lambda some: reduce_evenly(xp, terms, starts[some], length, is_max), together,
         )  # fmt: skip
+    if 1 < length <= most and xp is not NUMPY:  # NumPy is quicker to add long rows, as below
+        positions = xp.reshape(starts[:, None] + arange(xp, length, like=starts), (-1,))
+        rows = xp.reshape(terms.at(positions), (count, length, terms.width))
+        return xp.max(rows, axis=1) if is_max else sum_over(xp, rows, (1,))[:, 0, :]
     if length <= most:
         positions = starts if length == 1 else arange(xp, length, like=starts)[:, None] + starts
         rows = terms.at(xp.reshape(positions, (-1,)))
@@ -92,14 +113,25 @@ def reduce_evenly(xp: Namespace, terms: Terms, starts: Array, length: int, is_ma
     return xp.reshape(rows, (count, terms.width))
 
 
-def reduce_slices(xp: Namespace, terms: Terms, edges: Array, is_max: bool = False) -> Array:
-    """Row k is the sum or maximum of the terms from `edges[k]` up to `edges[k + 1]`, or else 0."""
+def reduce_slices(
+    xp: Namespace, terms: Terms, edges: Array, is_max: bool = False, length: int | None = None
+) -> Array:
+    """Row k is the sum or maximum of the terms from `edges[k]` up to `edges[k + 1]`, or else 0.
+
+    A `length` says that all the slices have it.
+    """
+    if xp is not NUMPY and terms.count and not is_max:
+        rows = terms.matrix, terms.row_at
+        if torch_bags.can_sum(xp, *rows, edges):
+            return torch_bags.sum_slices(xp, *rows, edges, length)
+    if length is not None:
+        return reduce_evenly(xp, terms, edges[:-1], length, is_max)
     starts, lengths = edges[:-1], edges[1:] - edges[:-1]
     if not terms.count or not starts.shape[0]:
         return terms.zeros(xp, starts.shape[0], edges)
-    if compat.is_jax_namespace(xp):
-        result = _scan_slices(xp, terms, edges, 0, terms.count, is_max)
-        return zero_unless(xp, (lengths > 0)[:, None], result)
+    if needs_fixed_shapes(xp, edges):
+        result = _reduce_part(xp, terms, edges, 0, terms.count, is_max)
+        return zero_unless(xp, (lengths > 0)[:, None], result) if is_max else result
 
     # All the slices of one length make one dense reduction.
     lengths, order = sort_with_order(xp, lengths)
@@ -124,16 +156,13 @@ class SumsByKey(NamedTuple):
 def sum_by_key(xp: Namespace, terms: Terms, keys: Array, bound: int | None = None) -> SumsByKey:
     """The sum of the terms of each key but NO_ROW.
 
-    Given a `bound` that the keys are below, JAX gets shapes that no value decides: as many rows as
+    Given a `bound` that the keys are below, shapes are fixed if they need to be: as many rows as
     there could be, with the key NO_ROW for those to spare.
     """
     keys, order = sort_with_order(xp, keys)
-    in_order = terms._replace(at=lambda positions: terms.at(xp.take(order, positions)))
-    if bound is not None and compat.is_jax_namespace(xp) and terms.count:
-        distinct = xp.unique(keys, size=min(terms.count, bound + 1), fill_value=NO_ROW)
-        is_spare = (distinct == NO_ROW) & (xp.arange(distinct.shape[0]) > 0)
-        starts = xp.where(is_spare, terms.count, xp.searchsorted(keys, distinct))
-        edges = xp.astype(xp.append(starts, terms.count), keys.dtype)
+    in_order = terms.picked(lambda positions: take_rows(xp, order, positions), terms.count)
+    if bound is not None and terms.count and needs_fixed_shapes(xp, keys):
+        distinct, edges = _every_possible_run(xp, keys, bound)
     else:
         edges = _run_edges(xp, keys)
         edges = edges[1:] if terms.count and keys[0] == NO_ROW else edges
@@ -153,34 +182,27 @@ def _run_edges(xp: Namespace, sorted_values: Array) -> Array:
     return xp.nonzero(edge)[0]
 
 
-def _scan_slices(
+def _every_possible_run(xp: Namespace, keys: Array, bound: int) -> tuple[Array, Array]:
+    """The keys and edges of as many runs as sorted keys below `bound` could make."""
+    count = keys.shape[0]
+    if bound <= count:
+        every = arange(xp, bound + 1, like=keys)
+        edges = search_sorted(xp, keys, every, "left")
+        return xp.where(edges[1:] > edges[:-1], every[:-1], NO_ROW), edges
+    is_first = xp.concat([keys[:1] != NO_ROW, keys[1:] != keys[:-1]])
+    runs_begun = xp.cumulative_sum(xp.astype(is_first, keys.dtype))
+    edges = search_sorted(xp, runs_begun, arange(xp, count + 1, like=keys), "right")
+    return take_rows(xp, xp.concat([keys, xp.full_like(keys[:1], NO_ROW)]), edges[:-1]), edges
+
+
+def _reduce_part(
     xp: Namespace, terms: Terms, edges: Array, first: int, end: int, is_max: bool
 ) -> Array:
     """What each slice has of the terms from `first` to `end`, in shapes that no value decides."""
-    combine, nothing = (xp.maximum, -math.inf) if is_max else (xp.add, 0)
     if end - first > max(piece_rows(xp, terms.width, terms.itemsize), edges.shape[0]):
         middle = (first + end) // 2
         halves = ((first, middle), (middle, end))
-        return combine(*(_scan_slices(xp, terms, edges, *half, is_max) for half in halves))
-
-    def run_on(rows: Array, keys: Array) -> Array:
-        """A pairwise cumulative reduction that starts afresh at each new key."""
-
-        def joined(before: Array, before_keys: Array, after: Array, after_keys: Array) -> Array:
-            return xp.where((before_keys == after_keys)[:, None], combine(before, after), after)
-
-        count = rows.shape[0]
-        if count == 1:
-            return rows
-        if count % 2:
-            rows, keys = xp.concat([rows, rows[-1:]]), xp.concat([keys, keys[-1:]])
-        even, even_keys, odd_keys = rows[::2], keys[::2], keys[1::2]
-        odd = run_on(joined(even, even_keys, rows[1::2], odd_keys), odd_keys)
-        even = xp.concat([even[:1], joined(odd[:-1], odd_keys[:-1], even[1:], even_keys[1:])])
-        return xp.reshape(xp.stack([even, odd], axis=1), (keys.shape[0], terms.width))[:count]
-
-    positions = first + arange(xp, end - first, like=edges)
-    running = run_on(terms.at(positions), xp.searchsorted(edges, positions, side="right"))
-    edges = xp.clip(edges, first, end) - first
-    lasts = take_rows(xp, running, xp.maximum(edges[1:] - 1, 0))
-    return xp.where((edges[1:] > edges[:-1])[:, None], lasts, nothing)
+        combine = xp.maximum if is_max else xp.add
+        return combine(*(_reduce_part(xp, terms, edges, *half, is_max) for half in halves))
+    rows = terms.at(first + arange(xp, end - first, like=edges))
+    return reduce_rows(xp, rows, xp.clip(edges, first, end) - first, is_max)

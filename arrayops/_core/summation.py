@@ -8,15 +8,20 @@ Reduced axes are kept, with length 1.
 import math
 from collections.abc import Iterable
 
+import array_api_compat as compat
 import numpy as np
 
+from arrayops._core.autodiff import are_plain
 from arrayops._core.inputs import NUMPY
 from arrayops._core.primitives import reshape
 from arrayops._core.shapes import broadcast_shape, reduced_shape
-from arrayops._core.typing import Array, Axes, Namespace
+from arrayops._core.typing import Array, Axes, Namespace, Shape
 
 _RUN = 8
 _NUMPY_RUN = 16
+# PyTorch spreads a run over four or more partial sums, and a contiguous one over 32 or more.
+_TORCH_RUN, _TORCH_ROW = 64, 1024
+_CACHED_PRODUCT = 1 << 20  # elements
 # BLAS spreads a dot product over 16 or more SIMD lanes. Rows longer than the first go in runs of
 # the second, as NumPy releases the GIL only if it has 500 of them.
 _BLAS_ROW, _BLAS_RUN = 1024, 256
@@ -31,6 +36,8 @@ def sum_over(xp: Namespace, x: Array, axes: Axes) -> Array:
     is_short = len(axes) == 1 and x.shape[axes[0]] <= 2 * _NUMPY_RUN
     if xp is NUMPY and is_short and (x.strides[axes[0]] != x.itemsize or x.size <= _MANY_ROWS):
         return np.add.reduce(x, axes, keepdims=True)
+    if xp is not NUMPY and len(axes) == 1 and compat.is_torch_namespace(xp):
+        return _sum_tensor_axis(xp, x, axes[0])
     total = _sum_last_axis(xp, axes_last(xp, x, _in_memory_order(xp, x, axes)))
     return reshape(xp, total, reduced_shape(x.shape, axes, True))
 
@@ -63,6 +70,8 @@ def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
         if a_rows.strides[-1] == b_rows.strides[-1] == a.itemsize:
             return _blas_dot(a_rows, b_rows).reshape(reduced_shape(shape, axes, True))
     if math.prod(shape) <= max(_PRODUCT_BUDGET, math.prod(a.shape), math.prod(b.shape)):
+        if xp is not NUMPY and math.prod(shape) > 2 * _CACHED_PRODUCT and are_plain(xp, a, b):
+            return _sum_products_in_cache(xp, a, b, shape, axes)
         return sum_over(xp, a * b, axes)
 
     repeated = (axis for axis in range(len(shape)) if a.shape[axis] != b.shape[axis])
@@ -84,6 +93,22 @@ def squares_of_many(arrays: Iterable[Array], dtype: np.dtype) -> Array:
             sums.append(np.vecdot(runs, runs))
         left_over.append(flat[whole:])
     return np.add.reduce(np.concatenate([*sums, np.concatenate(left_over) ** 2]), keepdims=True)
+
+
+def _sum_products_in_cache(xp: Namespace, a: Array, b: Array, shape: Shape, axes: Axes) -> Array:
+    """For tensors on the CPU, where new pages for the whole product would cost the most."""
+    import torch
+
+    a, b = a.expand(shape), b.expand(shape)
+    outer = max(range(len(shape)), key=lambda k: (shape[k] > 1, max(a.stride(k), b.stride(k))))
+    size = max(_CACHED_PRODUCT * shape[outer] // math.prod(shape), _TORCH_RUN * (outer in axes), 1)
+    pieces, product = [], None
+    for one, other in zip(a.split(size, outer), b.split(size, outer), strict=True):
+        is_reusable = product is not None and product.shape == one.shape
+        product = torch.mul(one, other, out=product if is_reusable else None)
+        pieces.append(sum_over(xp, product, axes))
+    sums = xp.concat(pieces, axis=outer)
+    return sum_over(xp, sums, (outer,)) if outer in axes else sums
 
 
 def axes_last(xp: Namespace, x: Array, axes: Axes) -> Array:
@@ -108,6 +133,8 @@ def _sum_last_axis(xp: Namespace, x: Array) -> Array:
             return _blas_dot(x, None)
         if x.flags.c_contiguous:
             return np.add.reduce(x, axis=-1)  # pairwise, in this layout alone
+    if xp is not NUMPY and compat.is_torch_namespace(xp):
+        return _sum_tensor_axis(xp, x, x.ndim - 1)[..., 0]
     run = _NUMPY_RUN if xp is NUMPY else _RUN
     while x.shape[-1] > run:
         runs = x.shape[-1] // run
@@ -115,6 +142,16 @@ def _sum_last_axis(xp: Namespace, x: Array) -> Array:
         sums = xp.sum(xp.reshape(x[..., :whole], (*x.shape[:-1], run, runs)), axis=-2)
         x = sums if whole == x.shape[-1] else xp.concat([sums, x[..., whole:]], axis=-1)
     return xp.sum(x, axis=-1)
+
+
+def _sum_tensor_axis(xp: Namespace, x: Array, axis: int) -> Array:
+    """PyTorch is slow to sum an axis that has been moved."""
+    while x.shape[axis] > (run := _TORCH_ROW if x.stride(axis) == 1 else _TORCH_RUN):
+        runs, left_over = divmod(x.shape[axis], run)
+        whole, rest = x.split([runs * run, left_over], axis) if left_over else (x, None)
+        sums = whole.unflatten(axis, (runs, run)).sum(axis + 1)
+        x = sums if rest is None else xp.concat([sums, rest.sum(axis, keepdim=True)], axis=axis)
+    return x.sum(axis, keepdim=True)
 
 
 def _blas_dot(a: Array, b: Array | None) -> Array:

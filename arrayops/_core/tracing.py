@@ -1,21 +1,52 @@
-"""Control flow that also works while JAX traces, when values are not known yet."""
+"""Control flow that also works when values can't be read: in JAX's traces and PyTorch's vmap."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import array_api_compat as compat
 
-from arrayops._core.typing import Array
+from arrayops._core.inputs import NUMPY
+from arrayops._core.typing import Array, Namespace
 
 State = TypeVar("State")
 
 
 def is_traced(x: Array) -> bool:
-    if not compat.is_jax_array(x):
-        return False
-    from jax.core import Tracer
+    if compat.is_jax_array(x):
+        from jax.core import Tracer
 
-    return isinstance(x, Tracer)
+        return isinstance(x, Tracer)
+    return bool(compat.is_torch_array(x) and unwrapped(x).ndim > x.ndim)
+
+
+def unwrapped(tensor: Array) -> Array:
+    """What a tensor of `torch.func` wraps, with any axes that vmap hides. Not to compute on."""
+    import torch
+
+    return tensor if torch.compiler.is_compiling() else torch.func.debug_unwrap(tensor)
+
+
+def is_eager_torch(xp: Namespace) -> bool:
+    """Whether `xp` is PyTorch, and is not recording a graph to run on other values."""
+    if not compat.is_torch_namespace(xp):
+        return False
+    import torch
+
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def may_look(xp: Namespace, x: Array) -> bool:
+    """Whether a formula may branch on values, to skip steps that they don't need.
+
+    Elsewhere that would wait for a GPU or break a trace, and cost eager JAX more compiles.
+    """
+    return xp is NUMPY or (is_eager_torch(xp) and is_on_host(x))
+
+
+def needs_fixed_shapes(xp: Namespace, x: Array) -> bool:
+    """Whether no shape may depend on the values of `x`. Each new one would cost JAX a compile."""
+    return xp is not NUMPY and (compat.is_jax_namespace(xp) or is_traced(x))
 
 
 def known(condition: Array) -> bool | None:
@@ -24,16 +55,37 @@ def known(condition: Array) -> bool | None:
         return bool(condition)
     except TypeError:  # the standard's way to say that a value is not known yet
         return None
+    except RuntimeError:
+        if is_traced(condition):
+            return None
+        raise
 
 
 def is_on_host(x: Array) -> bool:
     """Whether values can be read now, with no wait for a GPU."""
     if compat.is_jax_array(x):
         return not is_traced(x) and all(device.platform == "cpu" for device in x.devices())
-    return bool(x.is_cpu) if compat.is_torch_array(x) else not compat.is_cupy_array(x)
+    if compat.is_torch_array(x):
+        return x.is_cpu and not is_traced(x)
+    return not compat.is_cupy_array(x)
+
+
+def compiled(xp: Namespace, function: Callable[..., State], fixed: int) -> Callable[..., State]:
+    """`function`, which JAX compiles whole, not step by step. Its first `fixed` aren't arrays."""
+    return _jitted(function, fixed) if compat.is_jax_namespace(xp) else function
+
+
+@cache
+def _jitted(function: Callable[..., State], fixed: int) -> Callable[..., State]:
+    import jax
+
+    return jax.jit(function, static_argnums=range(fixed))  # type: ignore[no-any-return]
 
 
 def traced_if(condition: Array, change: Callable[[State], State], state: State) -> State:
+    """`change(state)`, which JAX skips unless `condition` holds. It must be harmless otherwise."""
+    if not compat.is_jax_array(condition):
+        return change(state)
     from jax import lax
 
     return lax.cond(condition, change, lambda unchanged: unchanged, state)  # type: ignore[no-any-return]
@@ -44,15 +96,13 @@ def fold_rows(
     state: State,
     arrays: Sequence[Array | None],
     size: int,
-    *,
-    traced: bool,
 ) -> State:
     """`state = step(state, start, *rows)`, for `size` rows of the arrays at a time.
 
-    If `traced`, the whole pieces make one loop, and the time to compile doesn't grow with them.
+    For JAX, the whole pieces make one loop, and the time to compile doesn't grow with them.
     """
     length, done = arrays[0].shape[0], 0  # type: ignore[union-attr]
-    if traced and length >= 2 * size:
+    if length >= 2 * size and compat.is_jax_array(arrays[0]):
         from jax import lax
 
         def traced_step(index: Array, state: State) -> State:

@@ -1,0 +1,47 @@
+"""Sums of slices of gathered rows, by PyTorch's `embedding_bag`, which copies no rows."""
+
+from collections.abc import Callable
+
+from arrayops._core.autodiff import may_be_differentiated
+from arrayops._core.primitives import arange
+from arrayops._core.tracing import is_eager_torch, is_traced
+from arrayops._core.typing import Array, Namespace
+
+_RUN = 16  # it adds a bag's rows one after another, in the same order each time
+
+
+def can_sum(xp: Namespace, matrix: Array, row_at: Callable[[Array], Array], edges: Array) -> bool:
+    """It has no vmap and no forward or second derivative, and may copy a strided matrix."""
+    return (
+        is_eager_torch(xp)
+        and matrix is not None
+        and matrix.dtype in (xp.float32, xp.float64)
+        and matrix.is_contiguous()
+        and bool(matrix.numel() and edges.shape[0] > 1)
+        and not may_be_differentiated(xp, matrix)
+        and not any(map(is_traced, (edges, row_at(edges[:0]))))
+    )
+
+
+def sum_slices(
+    xp: Namespace, matrix: Array, row_at: Callable[[Array], Array], edges: Array, length: int | None
+) -> Array:
+    """As in `reduce_slices`. Long slices are cut into runs, whose sums are the next rows."""
+    from torch.nn.functional import embedding_bag
+
+    def sums(rows: Array, index: Array, edges: Array) -> Array:
+        return embedding_bag(index, rows, edges, mode="sum", include_last_offset=True)
+
+    first, edges = edges[0], edges - edges[0]
+    if length is None:
+        count, longest = xp.stack([edges[-1], edges.diff().max()]).tolist()
+    else:
+        count, longest = length * (edges.shape[0] - 1), length
+    rows, index = matrix, row_at(first + arange(xp, count, like=edges))
+    while longest > 2 * _RUN:
+        grid = arange(xp, -(-index.shape[0] // _RUN), like=edges) * _RUN
+        rows = sums(rows, index, xp.sort(xp.concat([edges, grid])))
+        # Before an edge lie the other edges, and the points of the grid that are smaller.
+        edges = arange(xp, edges.shape[0], like=edges) + (edges + _RUN - 1) // _RUN
+        index, longest = arange(xp, rows.shape[0], like=edges), longest // _RUN + 2
+    return sums(rows, index, edges)
