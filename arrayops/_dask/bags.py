@@ -95,7 +95,7 @@ def embedding_bag(
 ) -> Array:
     table = Table(call, array)
     chunks, index, *rest = _in_whole_bags(table, lookup, bags, weights, dtypes.accumulator(dtype))
-    grids = *table.fetched(index), *(grid[..., None] for grid in rest)
+    grids = *table.fetched(index, bags.ids), *(grid[..., None] for grid in rest)
     found = table.graph.each("block", partial(_forward, mode), *grids)
     return table.graph.array(found, (*chunks, table.widths), dtype)
 
@@ -120,7 +120,9 @@ def embedding_bag_grad(
     graph, widths = table.graph, table.widths
     grids = index[..., None], graph.blocks(dout, (*chunks, widths)), *(x[..., None] for x in rest)
     if mode == "max":
-        rows = graph.each("block", partial(_max_gradient, working), *table.fetched(index), *grids)
+        rows = graph.each(
+            "block", partial(_max_gradient, working), *table.fetched(index, bags.ids), *grids
+        )
     else:
         shapes = grid_of([(array.shape[0], width) for width in widths])
         rows = graph.each("block", partial(_gradient, working, mode), shapes, *grids)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,16 +28,28 @@ from arrayops._sparse import scatter_add
 _TAKEN_WHOLE_BYTES = 1 << 24
 
 
+class Sizes(NamedTuple):
+    """In bytes."""
+
+    table: int
+    rows: int  # one for each id
+
+
 def fetch(
-    graph: Graph, table: Sequence[Ref], edges: Sequence[int], ids: Sequence[Ref], size: int
+    graph: Graph, table: Sequence[Ref], edges: Sequence[int], ids: Sequence[Ref], sizes: Sizes
 ) -> list[Ref]:
-    """For each array of distinct ids, their rows of a table of `size` bytes, cut at `edges`."""
+    """For each array of distinct ids, their rows of a table that is cut at `edges`."""
 
     @cache
     def wanted(chunks: range) -> Ref:
         return graph.merge(_union, ids[chunks.start : chunks.stop])
 
     sources = [inline(_numbered, block, start) for block, start in zip(table, edges, strict=False)]
+    size = sizes.table
+    if len(ids) > 1 and 2 * sizes.rows < size:
+        # A chunk that several tasks read would stay in memory until the last of them has run.
+        sources = [graph.add("pick", _picked, one, wanted(range(len(ids)))) for one in sources]
+        size = sizes.rows
     pieces = _exchange(
         graph, sources, len(ids), size, lambda part: (_picked, wanted(part)), chained
     )

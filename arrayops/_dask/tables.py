@@ -49,15 +49,16 @@ class Table:
         check = partial(_checked, self.graph.call.op, replace(lookup, ids=None, xp=None))
         return self.graph.each("check", check, blocks, origins.reshape(blocks.shape))
 
-    def fetched(self, index: Grid) -> tuple[Grid, Grid]:
-        """For each block of ids and of columns: a table, and the ids as positions in that."""
+    def fetched(self, index: Grid, count: int) -> tuple[Grid, Grid]:
+        """For each block of the `count` ids and of columns: a table, and their places in it."""
         graph, blocks = self.graph, self.graph.blocks(self.array, self.chunks)
         if len(blocks) == 1:
             return blocks[0], index[..., None]
         found = graph.each("distinct", exchange.distinct, index)
         ids, places = ([inline(operator.getitem, one, k) for one in found.flat] for k in (0, 1))
-        size = self.array.nbytes // len(self.widths)
-        tables = [grid_of(exchange.fetch(graph, own, self.edges, ids, size)) for own in blocks.T]
+        row_bytes = max(self.widths) * self.array.itemsize
+        sizes = exchange.Sizes(self.edges[-1] * row_bytes, count * row_bytes)
+        tables = [grid_of(exchange.fetch(graph, own, self.edges, ids, sizes)) for own in blocks.T]
         return np.stack(tables, -1).reshape(*index.shape, -1), grid_of(places).reshape(
             *index.shape, 1
         )
@@ -122,7 +123,9 @@ def embedding(call: Call, array: Array, lookup: Lookup) -> Array:
     table, dtype = Table(call, array), dtypes.dtype_of(array)
     chunks = table.id_chunks(lookup.ids.shape, dtype, lookup.ids[..., None])
     look_up = partial(_embedding.embedding, bounds="zero")
-    found = table.graph.each("block", look_up, *table.fetched(table.checked(lookup, chunks)))
+    found = table.graph.each(
+        "block", look_up, *table.fetched(table.checked(lookup, chunks), lookup.ids.size)
+    )
     return table.graph.array(found, (*chunks, table.widths), dtype)
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks on a dask.distributed cluster of two worker processes."""
