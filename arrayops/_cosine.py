@@ -8,6 +8,7 @@ from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.all_pairs import AllPairs
 from arrayops._core.arguments import read_dout, real_dtypes
+from arrayops._core.autodiff import may_be_differentiated, with_derivatives_of
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import per_vector
@@ -98,14 +99,16 @@ def cosine_formula(xp: Namespace, moments: Moments) -> list[Array]:
     cosines = moments.dots / pairs.root(xp)
     if xp is NUMPY:
         return [clip_to_one(xp, cosines)]
-    # At a zero vector too, so that automatic differentiation gives 0 there.
     at_limit = (xp.abs(cosines) > 1) | (pairs.squares == 0)
     if is_eager_torch(xp):
         at_limit = at_limit | ((moments.dots == x.squares) & (moments.dots == y.squares))
     elif moments.are_whole and x.values.shape == y.values.shape:
         # A compiler may round the three sums of a vector with itself in different ways.
         at_limit = at_limit | xp.all(x.values == y.values, axis=moments.axes, keepdims=True)
-    return [xp.where(at_limit, sign(xp, cosines), cosines)]
+    limited = xp.where(at_limit, sign(xp, cosines), cosines)
+    if may_be_differentiated(xp, cosines):  # parallel vectors still have second derivatives
+        limited = with_derivatives_of(xp, pairs.unless_zero(xp, cosines), limited)
+    return [limited]
 
 
 def cos_sim_grad(

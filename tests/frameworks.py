@@ -20,7 +20,7 @@ class PyTorch:
 
         if device == "gpu" and not torch.cuda.is_available():
             pytest.skip("PyTorch has no GPU here")
-        self.xp, self.vmap = xp, torch.func.vmap
+        self.xp, self.vmap, self.grad = xp, torch.func.vmap, torch.func.grad
         self.device = torch.device("cuda:0" if device == "gpu" else "cpu")
 
     def put(self, values, dtype=None):
@@ -46,7 +46,7 @@ class Jax:
         if device == "gpu" and jax.default_backend() != "gpu":
             pytest.skip("JAX has no GPU here")
         self.xp, self.jax, self.device = xp, jax, jax.devices(device)[0]
-        self.vmap, self.jit = jax.vmap, jax.jit
+        self.vmap, self.jit, self.grad = jax.vmap, jax.jit, jax.grad
 
     def put(self, values, dtype=None):
         return self.jax.device_put(np.asarray(values, dtype), self.device)

@@ -101,6 +101,18 @@ def test_derivatives_match_our_gradients_at_any_size(library, name, dtype, rng):
             assert_close(library.fetch(got), make(library.xp, expected, dtype), atol=atol)
 
 
+@pytest.mark.parametrize("op", [ao.cos_sim, ao.cos_sim_matrix])
+def test_parallel_vectors_have_a_second_derivative(library, op):
+    x, across = library.put([[1, 1, 4]], "float32"), library.put([[9, -9, 0]], "float32")
+
+    def slope(moved):
+        return library.grad(lambda own: op(own, x).sum())(moved)
+
+    # Across a vector of length r, the cosine curves by -1 / r**2.
+    (found,) = library.jit(partial(library.gradients, slope))([x], across)
+    np.testing.assert_allclose(to_numpy(found), [[-0.5, 0.5, 0]], atol=1e-6)
+
+
 def test_the_derivative_of_a_maximum_goes_to_the_first_of_equals(library):
     bag, _ = pair("embedding_bag", [[2, 0, 1]], mode="max")
     table, dout = library.put([[5, 1], [5, 3], [4, 3]], "float32"), library.put([[1, 2]], "float32")

@@ -7,7 +7,7 @@ import array_api_compat as compat
 import numpy as np
 
 from arrayops._core import dtypes
-from arrayops._core.autodiff import are_plain
+from arrayops._core.autodiff import are_plain, may_be_differentiated, with_derivatives_of
 from arrayops._core.inputs import NUMPY
 from arrayops._core.tracing import is_traced
 from arrayops._core.typing import Array, Namespace
@@ -224,7 +224,11 @@ def clip_to_one(xp: Namespace, result: Array) -> Array:
     """`result` kept within [-1, 1]. It must be a new array, which NumPy overwrites."""
     if xp is NUMPY:
         return np.minimum(np.maximum(result, -1, out=result), 1, out=result)
-    return xp.clip(result, -1.0, 1.0)
+    clipped = xp.clip(result, -1.0, 1.0)
+    # Only rounding takes a cosine past 1, which is no reason for its derivatives to vanish.
+    return (
+        with_derivatives_of(xp, result, clipped) if may_be_differentiated(xp, result) else clipped
+    )
 
 
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
