@@ -135,8 +135,10 @@ class Draws:
         if span and (not self.is_extreme or self.vary([True, True, False])):
             exponents = self._exponents(self._slices(shape), dtype, span)
             values = np.clip(np.ldexp(values, exponents), -float(info.max), float(info.max))
-        if not self.has_subnormals:
-            values = np.where(np.abs(values) < float(info.tiny), 0, values)
+        if not self.has_subnormals:  # JAX flushes them, also in a product that still counts
+            working = np.finfo(reference.summed(dtype))
+            least = max(float(info.tiny), float(working.tiny / working.eps))
+            values = np.where(np.abs(values) < least, 0, values)
         if self.is_spoiled and not finite and self.vary([True, False]):
             values = np.where(
                 self._some(shape), rng.choice([np.nan, np.inf, -np.inf], shape), values
