@@ -230,7 +230,7 @@ def embedding_bag_grad(
     route = choose_route(call, working, work, planned, lookup=lookup, bags=bags)
     if route == "dask":
         return _dask.bags.embedding_bag_grad(
-            call, table, lookup, bags, weights, mode, dout, dtype, sparse
+            call, table, lookup, bags, weights, mode, dout, working, dtype, sparse
         )
     out = planned[2]
     if route == "kernels":

@@ -214,6 +214,9 @@ def cos_sim_grad(x, y, dout, *, default, axis=-1, keepdims=False):
         if axes:
             pull = np.sum(np.abs(dout) * inverse, axes)
             magnitude = _within_limit(magnitude, pull, floating(side, default))
+            # Each pair's term may be rounded to the spacing of subnormals before it is added.
+            info, pairs = np.finfo(summed(dtype)), own.size // max(side.size, 1)
+            magnitude = magnitude + pairs * np.longdouble(info.tiny) / 64
         return Expected(
             value.reshape(side.shape), floating(side, default), magnitude.reshape(side.shape)
         )

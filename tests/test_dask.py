@@ -220,6 +220,13 @@ def test_many_chunks_do_not_drift():
     np.testing.assert_allclose(ao.colwise_sum(x).compute(), exact, rtol=4 * 2.0**-23)
 
 
+def test_partial_gradients_keep_the_precision_of_the_weights():
+    weights = da.from_array(np.array([1e39, -9e38]), 1)
+    table = np.ones((1, 1), np.float32)
+    found = ao.embedding_bag_grad(table, [0, 0], 1, indptr=[0, 1, 2], weights=weights)
+    assert found.compute() == np.float32(1e38)
+
+
 def test_sums_of_integers_are_exact():
     x = da.from_array(np.array([[2**62, 1], [1, 2], [-(2**62), 3]]), 1)
     assert ao.colwise_sum(x).compute().tolist() == [1, 6]

@@ -26,6 +26,7 @@ def on_a_cluster(test):
 
 
 @only("numpy", "cupy")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:numba")  # which distributed imports
 @on_a_cluster
 def test_every_op_and_a_bad_id(client, xp, rng):
     for case in [*CASES.values(), *OTHER_FORMS]:

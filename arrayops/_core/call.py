@@ -36,7 +36,7 @@ class Call:
 
     @property
     def device(self) -> Any:
-        return placement(self._array)
+        return placement(self._array) if self.meta is None else "cpu"
 
     @property
     def uses_dask(self) -> bool:

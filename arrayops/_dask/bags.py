@@ -112,10 +112,12 @@ def embedding_bag_grad(
     weights: Array,
     mode: Mode,
     dout: Array,
+    working: DType,
     dtype: DType,
     sparse: bool,
 ) -> Array | SparseRows:
-    table, working = Table(call, array), dtypes.accumulator(dtype)
+    table = Table(call, array)
+    working = working if dtype.is_complex else dtypes.real_part(working)
     chunks, index, *rest = _in_whole_bags(table, lookup, bags, weights, working)
     graph, widths = table.graph, table.widths
     grids = index[..., None], graph.blocks(dout, (*chunks, widths)), *(x[..., None] for x in rest)

@@ -14,19 +14,24 @@ from arrayops._core.inputs import NUMPY
 from arrayops._core.primitives import quietly
 from arrayops._core.threads import on_one_thread
 from arrayops._core.typing import Array, Shape
+from arrayops._dask.heap import keeping_freed_memory
 from arrayops._sums import colwise_sum
 
 
 @quietly
 def as_task(function: Callable[..., Any], *args: Any) -> Any:
     """Dask already runs a task on each of its threads, so ours would be too many."""
-    with on_one_thread():
+    with on_one_thread(), keeping_freed_memory():
         # NumPy gives a scalar for a 0-d block, and that would be weak.
         return function(*(np.asarray(x) if isinstance(x, np.generic) else x for x in args))
 
 
+def zeros(shape: Shape, dtype: DType, like: Array) -> Array:
+    return compat.array_namespace(like).zeros(shape, dtype=np.dtype(dtype.name))
+
+
 def meta_for(call: Call, ndim: int, dtype: DType) -> Array:
-    return np.zeros_like(call.meta, dtype.name, shape=(0,) * ndim)
+    return zeros((0,) * ndim, dtype, like=call.meta)
 
 
 def moved_beside(x: Array, meta: Array) -> Array:
@@ -39,12 +44,12 @@ def cast(x: Array, dtype: DType) -> Array:
         return dtypes.astype(NUMPY, x, dtype)
     if dtypes.dtype_of(x) is dtype:
         return x
-    return _cuda.cosine.hand_over(x, out=np.empty_like(x, dtype.name))
+    return _cuda.cosine.hand_over(x, out=zeros(x.shape, dtype, like=x))
 
 
 def stand_in(shape: Shape, dtype: DType, like: Array) -> Array:
     """An array that takes no memory, for an op that reads only its shape and dtype."""
-    return np.broadcast_to(np.zeros_like(like, dtype.name, shape=()), shape)
+    return np.broadcast_to(zeros((), dtype, like), shape)
 
 
 def joined(blocks: list[Array]) -> Array:

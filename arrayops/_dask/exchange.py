@@ -17,7 +17,7 @@ from arrayops._core import dtypes
 from arrayops._core.ids import NO_ROW
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array
-from arrayops._dask.blocks import joined, stand_in
+from arrayops._dask.blocks import joined, stand_in, zeros
 from arrayops._dask.chunks import edges_of, even_parts
 from arrayops._dask.graph import MOST_MERGED, Graph, Ref, inline
 from arrayops._embedding import embedding, embedding_grad
@@ -155,5 +155,5 @@ def sum_by_id(index: Array, values: Array, working: dtypes.DType, width: int) ->
         table = stand_in((int(index.max()) + 1 if index.size else 0, width), working, like=index)
         return embedding_grad(table, index, values, bounds="zero", sparse=True)
     ids, places = distinct(index)
-    sums = np.zeros_like(index, working.name, shape=(len(ids), width))
+    sums = zeros((len(ids), width), working, like=index)
     return SparseRows(ids, scatter_add(sums, places, values, bounds="zero"))

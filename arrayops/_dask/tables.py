@@ -22,7 +22,7 @@ from arrayops._core.ids import Lookup, find_rows
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array, Shape
 from arrayops._dask import exchange
-from arrayops._dask.blocks import cast, stand_in
+from arrayops._dask.blocks import cast, stand_in, zeros
 from arrayops._dask.chunks import Chunks, chunks_of, common_chunks, edges_of, limited
 from arrayops._dask.graph import Graph, Grid, grid_of, inline
 
@@ -103,7 +103,7 @@ class Table:
 
 
 def _checked(op: str, lookup: Lookup, ids: Array, origin: Shape) -> Array:
-    call, _ = begin(op, ids=np.empty_like(ids, np.int64, shape=0))
+    call, _ = begin(op, ids=zeros((0,), dtypes.INT64, like=ids))
     found = find_rows(call, replace(lookup, ids=ids, xp=call.xp, origin=origin))
     return found.index.reshape(ids.shape)
 

@@ -45,14 +45,16 @@ def chosen_cases(shrink):
     ]
 
 
-def _held(x):
+def _held(client, x):
     """In chunks of rows, unless it is a single vector or a few queries."""
     if isinstance(x, list):
-        return [_held(one) for one in x]
+        return [_held(client, one) for one in x]
     if not x.ndim:
         return x[()]
-    return da.from_array(
-        x, (-(-len(x) // CHUNKS) if len(x) > 384 else -1, *x.shape[1:]), name=False
+    blocks = np.array_split(x, CHUNKS if len(x) > 384 else 1)
+    pairs = zip(client.scatter(blocks, hash=False), blocks, strict=True)
+    return da.concatenate(
+        [da.from_delayed(one, like.shape, x.dtype) for one, like in pairs]
     ).persist()
 
 
@@ -60,52 +62,61 @@ def _count_tasks(dask_scheduler):
     return sum(task.state == "memory" for task in dask_scheduler.tasks.values())
 
 
-def _seconds(client, inputs, function, repeats):
+def _seconds(client, inputs, function):
     """From building the graph until the workers hold the results."""
-
-    def once():
-        # Otherwise an expression could get the last run's results, which have the same keys.
-        while client.run_on_scheduler(_count_tasks) > inputs:
-            time.sleep(0.01)
-        start = time.perf_counter()
-        results = dask.persist(*data.leaves(function()))
-        wait(results)
-        return time.perf_counter() - start
-
-    return statistics.median(once() for _ in range(repeats))
+    # Otherwise an expression could get the last run's results, which have the same keys.
+    while client.run_on_scheduler(_count_tasks) > inputs:
+        time.sleep(0.01)
+    start = time.perf_counter()
+    wait(dask.persist(*data.leaves(function())))
+    return time.perf_counter() - start
 
 
 def measure(client, case, repeats=5):
-    """Our time, and that of the quickest form by hand."""
+    """Our time, and those of the plainest and of the quickest form by hand."""
     arrays, keywords = data.make_arguments(np, np.random.default_rng(0), case)
-    lazy = [_held(x) for x in arrays]
+    lazy = [_held(client, x) for x in arrays]
     held = [x for x in data.leaves(lazy) if isinstance(x, da.Array)]
     wait(held)
     inputs = sum(x.npartitions for x in held)
     ours = partial(getattr(ao, case.op), *lazy, **keywords)
-    expected, times = dask.compute(*data.leaves(ours())), []
-    for form in by_hand.forms()[case.task]:
-        theirs = partial(form, *lazy, **keywords)
-        if not agree(np, case, arrays[0], dask.compute(*data.leaves(theirs())), expected):
+    forms = [partial(form, *lazy, **keywords) for form in by_hand.forms()[case.task]]
+    # They take turns, so that a slow spell of the machine falls on all alike.
+    runs = [[_seconds(client, inputs, one) for one in (ours, *forms)] for _ in range(repeats)]
+    expected = dask.compute(*data.leaves(ours()))
+    for form in forms:
+        if not agree(np, case, arrays[0], dask.compute(*data.leaves(form())), expected):
             raise AssertionError(f"dask.array disagrees on {case.op}, {case.label}")
-        times.append(_seconds(client, inputs, theirs, repeats))
-    return _seconds(client, inputs, ours, repeats), min(times)
+    own, *theirs = np.median(runs, axis=0)
+    return own, theirs[0], min(theirs)
 
 
 def section(client, shrink, ops):
     rows, ratios = [], []
     for case in chosen_cases(shrink):
         if ops is None or case.op in ops:
-            ours, theirs = measure(client, case)
-            ratios.append(theirs / ours)
-            times = (f"{seconds * 1e3:,.0f}" for seconds in (ours, theirs))
-            rows.append([f"`{case.op}`", case.label, *times, report.ratio(ratios[-1])])
+            times = measure(client, case)
+            ratios.append([times[1] / times[0], times[2] / times[0]])
+            cells = *(f"{one * 1e3:,.0f}" for one in times), *map(report.ratio, ratios[-1])
+            rows.append([f"`{case.op}`", case.label, *cells])
             print(*rows[-1], file=sys.stderr, flush=True)
+    plainest, quickest = (
+        report.ratio(statistics.geometric_mean(one)) for one in zip(*ratios, strict=True)
+    )
+    header = [
+        "Op",
+        "Case",
+        "arrayops",
+        "Plainest",
+        "Quickest",
+        "Plainest / ours",
+        "Quickest / ours",
+    ]
     return [
         "## Beside hand-written dask.array",
-        f"The workers hold the inputs, in {CHUNKS} chunks of rows. A time runs from the call "
-        "until they hold the results: the median of five, in ms. By hand is the quickest of the "
-        "forms in `benchmarks/on_dask/by_hand.py`.",
-        report.table(["Op", "Case", "arrayops", "By hand", "Ratio"], rows, 2),
-        f"Geometric mean of the ratios: {report.ratio(statistics.geometric_mean(ratios))}.",
+        f"The workers hold the inputs, in {CHUNKS} chunks of rows. A time runs from the call until "
+        "they hold the results: the median of five, in ms. The forms by hand are in "
+        "`benchmarks/on_dask/by_hand.py`; the quickest may use `einsum`.",
+        report.table(header, rows, 2),
+        f"Geometric mean of their time over ours: plainest {plainest}, quickest {quickest}.",
     ]

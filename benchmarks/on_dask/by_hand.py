@@ -13,6 +13,10 @@ def _dots(x, y):
     return da.einsum("...i,...i->...", x, y)
 
 
+def _plain_cosine(x, y):
+    return (x * y).sum(axis=-1) / (da.linalg.norm(x, axis=-1) * da.linalg.norm(y, axis=-1))
+
+
 def _cosine(x, y):
     return _dots(x, y) / da.sqrt(_dots(x, x) * _dots(y, y))
 
@@ -44,7 +48,9 @@ def _bags(table, ids):
 
 
 def _bags_gradient(table, ids, dout):
-    return _scatter(table, ids.ravel(), da.repeat(dout, ids.shape[1], axis=0))
+    flat = ids.ravel()
+    rows = dout.map_blocks(np.repeat, ids.shape[1], 0, chunks=(*flat.chunks, dout.shape[1]))
+    return _scatter(table, flat, rows)
 
 
 def _global_norm(arrays):
@@ -57,9 +63,14 @@ def _clip(arrays, max_norm):
 
 
 def forms():
-    ways = partial(shared.lengths_by_dots, xp), lambda x: da.sqrt(_dots(x, x))[..., None]
+    """The first of each op's is the plainest."""
+    ways = (
+        partial(da.linalg.norm, axis=-1, keepdims=True),
+        partial(shared.lengths_by_dots, xp),
+        lambda x: da.sqrt(_dots(x, x))[..., None],
+    )
     found = shared.array_forms(xp) | shared.unit_vector_forms(xp, *ways)
-    found["cos_sim"].append(_cosine)
+    found["cos_sim"] = [_plain_cosine, *found["cos_sim"], _cosine]
     searches = [partial(_search, lengths) for lengths in ways]
     return found | {
         "cos_sim_topk": searches,

@@ -16,7 +16,8 @@ def two_workers(memory_limit=None):
         threads_per_worker=1,
         memory_limit=memory_limit,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
     )
     with cluster, Client(cluster) as client:
