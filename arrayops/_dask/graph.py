@@ -1,5 +1,6 @@
 """Building the tasks of one call. A grid is a NumPy array of references, one for each block."""
 
+import itertools
 import operator
 import uuid
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, List, Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
@@ -38,18 +39,21 @@ class Graph:
         self.call, self._token = call, uuid.uuid4().hex
         self._inputs: list[Array] = []
         self._tasks: dict[Any, Any] = {}
+        self._numbers = itertools.count()
 
     def blocks(self, x: Array | None, chunks: Chunks) -> Grid:
         """Of `x`, cut into these chunks. None stays None."""
-        if x is None:
-            return np.full((1,) * len(chunks), None)
+        if x is None or (type(x) is type(self.call.meta) is np.ndarray and not x.ndim):
+            # A scalar goes with each task, which can then be fused with the one that feeds it.
+            given = x if x is None else x.reshape((1,) * len(chunks)).copy()
+            return grid_of([given]).reshape((1,) * len(chunks))
         x = cut(self.call, x, chunks)
         self._inputs.append(x)
         refs = [TaskRef((x.name, *place)) for place in np.ndindex(x.numblocks)]
         return grid_of(refs).reshape(x.numblocks)
 
     def add(self, step: str, function: Callable[..., Any], *args: Any) -> Ref:
-        key = f"{self.call.op}-{step}-{self._token}", len(self._tasks)
+        key = f"{self.call.op}-{step}-{self._token}", next(self._numbers)
         task = inline(function, *args)
         self._tasks[key] = Task(key, task.func, *task.args)
         return TaskRef(key)
@@ -76,10 +80,11 @@ class Graph:
         return grid_of([self.merge(function, row) for row in rows]).reshape(shape)
 
     def array(self, grid: Grid, chunks: Sequence[Sequence[float]], dtype: DType) -> Array:
-        """The Dask array whose blocks, in C order, the grid refers to."""
+        """The Dask array whose blocks, in C order, the grid refers to. No task may read them."""
         name, counts = f"{self.call.op}-{uuid.uuid4().hex}", tuple(map(len, chunks))
         keys = ((name, *place) for place in np.ndindex(counts))
-        own = {key: Alias(key, ref.key) for key, ref in zip(keys, grid.flat, strict=True)}
+        last = (self._tasks.pop(ref.key) for ref in grid.flat)
+        own = {key: Task(key, one.func, *one.args) for key, one in zip(keys, last, strict=True)}
         # Results of one call share their tasks, and Dask knows those by their keys.
         tasks = HighLevelGraph.from_collections(name, self._tasks | own, self._inputs)
         return da.Array(tasks, name, chunks, meta=meta_for(self.call, len(counts), dtype))

@@ -110,8 +110,8 @@ def _checked(op: str, lookup: Lookup, ids: Array, origin: Shape) -> Array:
 
 def _dense(dtype: DType, pieces: list[SparseRows], start: int, stop: int) -> Array:
     ids, values = exchange.chained(pieces)
-    table = stand_in((stop - start, values.shape[1]), dtype, like=values)
-    return _embedding.embedding_grad(table, ids - start, values, bounds="zero")
+    table = stand_in((stop - start, values.shape[1]), dtypes.dtype_of(values), like=values)
+    return cast(_embedding.embedding_grad(table, ids - start, values, bounds="zero"), dtype)
 
 
 def _distinct_rows(dtype: DType, pieces: list[SparseRows], *_: int) -> SparseRows:
