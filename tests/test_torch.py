@@ -42,7 +42,7 @@ def test_forward_and_second_derivatives(xp, torch, op, rng):
     assert torch.autograd.gradgradcheck(op, x)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore")  # naming the tracer's warning would make pytest import it
 def test_a_recorded_graph_still_scales(xp, torch):
     traced = torch.jit.trace(lambda x: ao.normalize(x), xp.ones(2))
     assert_close(traced(xp.asarray([3e20, 4e20])), xp.asarray([0.6, 0.8]))
