@@ -39,8 +39,9 @@ def _ours_on(native):
 
 def page(title, preamble, measurements):
     key = (
-        "Times are in µs. A ratio is the library's time over ours on its arrays, so below 1 we are "
-        "slower. `jax.jit` can't return a sparse result."
+        "Times are in µs, each the best of three. A ratio is the library's time over ours on its "
+        "arrays, so below 1 we are slower. `jax.jit` can't return a sparse result. "
+        "[Array libraries](namespaces.md#speed) gives the causes."
     )
     sections = [f"# {title}", preamble, key]
     for heading, is_large in (("Large arrays", True), ("Small calls", False)):

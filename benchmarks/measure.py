@@ -36,13 +36,16 @@ class Measured:
 class Bench:
     """NumPy or CuPy, and the copy bandwidth of its device."""
 
-    def __init__(self, xp, copy_bytes, burst_seconds):
+    def __init__(self, xp, copy_bytes, burst_seconds, rounds=1):
         self.xp, self.failures = xp, []
-        self.time = partial(seconds_per_call, burst_seconds=burst_seconds)
+        self.burst_seconds, self.rounds = burst_seconds, rounds
         self.rng = xp.random.default_rng(0)
         source = self.rng.standard_normal(copy_bytes // 4, dtype="float32")
         copy = partial(xp.copyto, xp.empty_like(source), source)
         self.bandwidth = 2 * source.nbytes / self.time(copy, self.wait)
+
+    def time(self, call, wait):
+        return min(seconds_per_call(call, wait, self.burst_seconds) for _ in range(self.rounds))
 
     def wait(self, result=None):
         if self.xp is not np:

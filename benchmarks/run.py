@@ -24,8 +24,9 @@ class Run:
             hardware = f"{os.cpu_count()} {platform.machine()} cores"
         self.shrink = options.shrink or (8 if not on_gpu else 4 if options.frameworks else 1)
         burst_seconds = 0.005 if options.sweep else 0.02 if on_gpu else 0.1
-        burst_seconds /= 2 if options.frameworks else 1
-        self.bench = measure.Bench(xp, 2**30 // self.shrink, burst_seconds)
+        # A framework's temporaries take several calls to settle into memory that has been touched.
+        timing = (burst_seconds / 5, 3) if options.frameworks else (burst_seconds, 1)
+        self.bench = measure.Bench(xp, 2**30 // self.shrink, *timing)
         self.peers = peers.installed(xp, self.bench.wait, options.peers)
         if options.frameworks:
             if not self.peers:
@@ -72,8 +73,7 @@ class Run:
         # These come first, while the peers' pools hold none of the device's memory.
         first_calls = self._first_calls() if self.options.first_call else {}
         chosen = [case for case in cases.main_cases(self.shrink) if case.op in self.ops]
-        with self.bench.surviving("the warm-up"):  # a new process pays to touch its memory
-            self.bench.measure(chosen[0], [] if self.options.only else self.peers)
+        self._warm_up(chosen[0])
         measurements = [one for one in map(self._measure, chosen) if one]
         if not self.options.only:
             with self.bench.surviving("the chart"):
@@ -83,9 +83,16 @@ class Run:
         return report.main_page(self.title, preamble, measurements, first_calls)
 
     def _frameworks_page(self, preamble):
-        measurements = filter(None, map(self._measure, frameworks.chosen_cases(self.shrink)))
+        chosen = frameworks.chosen_cases(self.shrink)
+        for case in chosen[:3]:
+            self._warm_up(case)
+        measurements = filter(None, map(self._measure, chosen))
         title = f"{self.title}, with PyTorch and JAX arrays"
         return frameworks.page(title, preamble, list(measurements))
+
+    def _warm_up(self, case):
+        with self.bench.surviving("the warm-up"):  # a new process pays to touch its memory
+            self.bench.measure(case, [] if self.options.only else self.peers)
 
     def _first_calls(self):
         times = {}
