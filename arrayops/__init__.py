@@ -17,8 +17,8 @@ from arrayops._embedding import embedding, embedding_grad
 from arrayops._explain import Explanation, explain
 from arrayops._normalize import normalize, normalize_grad
 from arrayops._norms import l2_norm, l2_norm_grad, squared_l2_norm, squared_l2_norm_grad
+from arrayops._scatter import scatter_add
 from arrayops._search import cos_sim_topk
-from arrayops._sparse import scatter_add
 from arrayops._sums import colwise_sum, rowwise_sum
 
 __all__ = [

@@ -6,13 +6,13 @@ from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_where
 from arrayops._core.call import Call, begin, is_scalar
+from arrayops._core.complex_parts import make_complex
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, read_out
-from arrayops._core.primitives import clear, make_complex, sign, times_sign, zero_unless
+from arrayops._core.primitives import clear, extremes, sign, times_sign, zero_unless
 from arrayops._core.routes import choose_route
-from arrayops._core.scaling import extremes
 from arrayops._core.typing import Array, ArrayLike, Namespace
 
 _SHORTEST = 2.0**-100  # a length that has all its digits in any dtype
@@ -50,13 +50,13 @@ def abs_grad(
     dout = read_dout(call, dout, x.shape, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    working = dtypes.accumulator(dtype)
-    route = choose_route(call, working, x.shape, (x.shape, dtype, out), maps=True)
+    working, result = dtypes.accumulator(dtype), Result(x.shape, dtype, out, mask)
+    route = choose_route(call, working, x.shape, result, writing="over_input")
     if route == "kernels":
         return _cuda.abs.abs_grad(x, dout, mask, dtype, out=out)
     if route == "dask":
         return _dask.elements.elementwise(call, abs_grad, x, dout, mask, dtype)
-    return elementwise(call, _abs_grad, (x, dout), working, Result(x.shape, dtype, out, mask))
+    return elementwise(call, _abs_grad, (x, dout), working, result)
 
 
 def _abs_grad_dtype(call: Call, x: Array, dout: ArrayLike) -> DType:
@@ -116,13 +116,13 @@ def abs_double_grad(
     ddx = read_dout(call, ddx, x.shape, dtype, name="ddx", real=False)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    working = dtypes.accumulator(dtype)
-    route = choose_route(call, working, x.shape, (x.shape, dtype, out), maps=True)
+    working, result = dtypes.accumulator(dtype), Result(x.shape, dtype, out, mask)
+    route = choose_route(call, working, x.shape, result, writing="over_input")
     if route == "kernels":
         return _cuda.abs.abs_double_grad(x, ddx, mask, dtype, out=out)
     if route == "dask":
         return _dask.elements.elementwise(call, abs_double_grad, x, ddx, mask, dtype)
-    return elementwise(call, _abs_double_grad, (x, ddx), working, Result(x.shape, dtype, out, mask))
+    return elementwise(call, _abs_double_grad, (x, ddx), working, result)
 
 
 def _abs_double_grad(
@@ -152,5 +152,6 @@ def _direction(xp: Namespace, x: Array) -> tuple[Array, Array]:
     # Beside an infinite part, a finite one counts for nothing.
     scale = zero_unless(xp, xp.isfinite(peak), scale)
     real, imag = (xp.where(xp.isinf(part), sign(xp, part), part * scale) for part in (real, imag))
+    real = xp.where(peak == 0, 1.0, real)  # or differentiation would pass through 0 / 0
     length = xp.hypot(real, imag)
     return real / length, imag / length

@@ -8,12 +8,15 @@ from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout
 from arrayops._core.autodiff import constant, may_be_differentiated, spoiled, with_derivatives_of
-from arrayops._core.bags import Bags, Slices, read_bags
-from arrayops._core.call import Call, begin, is_scalar
+from arrayops._core.bag_slices import Slices
+from arrayops._core.bags import Bags, read_bags
+from arrayops._core.call import Call, begin, is_scalar, optional
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, Lookup, RowIndex, find_rows, read_lookup
+from arrayops._core.indexing import take_rows
 from arrayops._core.out import Result, read_out
-from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
+from arrayops._core.placement import beside_table
+from arrayops._core.primitives import quietly, zero_unless
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import choose_route
 from arrayops._core.rows import by_rows
@@ -71,17 +74,15 @@ def embedding_bag(
            [  0.,   0.],
            [340.,  34.]])
     """
-    if weights is None:
-        call, table = begin("embedding_bag", table=table)
-    else:
-        call, table, weights = begin("embedding_bag", table=table, weights=weights)
+    call, table, weights = begin("embedding_bag", table=table, weights=optional(weights))
     lookup = read_lookup(call, table, ids, padding_idx, bounds)
     bags = read_bags(call, lookup.ids.shape, indptr)
     dtype = _read_mode(call, table, lookup, mode, weights)
     shape = (*bags.shape, table.shape[1])
     out = read_out(call, out, shape, dtype)
     working, work = dtypes.accumulator(dtype), (bags.ids, shape[-1])
-    route = choose_route(call, working, work, (shape, dtype, out), lookup=lookup, bags=bags)
+    result = Result(shape, dtype, out)
+    route = choose_route(call, working, work, result, lookup=lookup, bags=bags, writing="rows")
     if route == "kernels":
         return _cuda.bags.embedding_bag(table, weights, call, lookup, bags, mode, dtype, out=out)
     if route == "dask":
@@ -93,7 +94,7 @@ def embedding_bag(
     )
     reads = table, members.rows.index, members.weights, members.bags.edges
     make = partial(_embedding_bag, call.xp, table, members, mode)
-    return by_rows(call, make, size, Result(shape, dtype, out), reads)
+    return by_rows(call, make, size, result, reads)
 
 
 class _Members(NamedTuple):
@@ -213,34 +214,28 @@ def embedding_bag_grad(
     SparseRows(ids=array([  7, 500]), values=array([[11.],
            [ 1.]]))
     """
-    op = "embedding_bag_grad"
-    if weights is None:
-        call, table, dout = begin(op, table=table, dout=dout)
-    else:
-        call, table, dout, weights = begin(op, table=table, dout=dout, weights=weights)
+    call, table, dout, weights = begin(
+        "embedding_bag_grad", table=table, dout=dout, weights=optional(weights)
+    )
     lookup = read_lookup(call, table, ids, padding_idx, bounds)
     bags = read_bags(call, lookup.ids.shape, indptr)
     working = dtypes.accumulator(_read_mode(call, table, lookup, mode, weights))
     dtype, dout_shape = call.floating_dtype(table), (*bags.shape, table.shape[1])
     dout = read_dout(call, dout, dout_shape, working, real=not working.is_complex)
-    planned, work = (
-        read_gradient_out(call, out, table.shape, dtype, sparse),
-        (bags.ids, table.shape[1]),
-    )
-    route = choose_route(call, working, work, planned, lookup=lookup, bags=bags)
+    result = read_gradient_out(call, out, table.shape, dtype, sparse)
+    work = bags.ids, table.shape[1]
+    route = choose_route(call, working, work, result, lookup=lookup, bags=bags, writing="table")
+    if route == "kernels":
+        return _cuda.bags.embedding_bag_grad(
+            table, dout, weights, call, lookup, bags, mode, working, dtype, sparse, out=result.out
+        )
     if route == "dask":
         return _dask.bags.embedding_bag_grad(
             call, table, lookup, bags, weights, mode, dout, working, dtype, sparse
         )
-    out = planned[2]
-    if route == "kernels":
-        result = _cuda.bags.embedding_bag_grad(
-            table, dout, weights, call, lookup, bags, mode, working, dtype, sparse, out=out
-        )
-        return SparseRows(*result) if sparse else result
     xp, members = call.xp, _Members.of(call, lookup, bags, weights, working)
     rows = rows_as_terms(xp, beside_table(xp, dout, table), dout_shape, working)
-    terms, result = _gradient_terms(xp, table, members, rows, mode), Result(table.shape, dtype, out)
+    terms = _gradient_terms(xp, table, members, rows, mode)
     reads = dout, members.weights, members.bags.edges
     return table_gradient(call, terms, members.rows, result, sparse, reads, members.bags.unreported)
 
@@ -251,6 +246,8 @@ def _gradient_terms(
 ) -> Terms:
     """What each id adds to the gradient of its row."""
     bags, count = members.bags, members.rows.index.shape[0]
+    if count and not dout.count:  # ids in no bag, by a bad indptr that couldn't be raised
+        return Terms(lambda at: dout.zeros(xp, at.shape[0], at), count, dout.width, dout.itemsize)
     if mode == "sum" and members.weights is None:
         return dout.picked(partial(bags.bag_at, xp), count)
     winners = _first_largest(xp, table, members) if mode == "max" else None

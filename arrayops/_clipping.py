@@ -7,24 +7,26 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes, trees
 from arrayops._core.arguments import read_non_negative
 from arrayops._core.autodiff import constant, may_be_differentiated
+from arrayops._core.blas_sums import squares_of_many
 from arrayops._core.blocks import is_large
+from arrayops._core.complex_parts import joined_parts, real_parts
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise, from_sums, sums_of
 from arrayops._core.inputs import NUMPY
 from arrayops._core.leaves import Leaves, read_leaves, read_outs, strictly_rise
-from arrayops._core.moments import Sums, Vectors, joined_parts, real_parts
-from arrayops._core.out import Result, are_apart, deliver
+from arrayops._core.long_vectors import Sums
+from arrayops._core.moments import Vectors
+from arrayops._core.out import Result, deliver
+from arrayops._core.overlap import are_writable
 from arrayops._core.primitives import multiply, opaque, quietly
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import Route, choose_route, is_rehearsal
 from arrayops._core.scaling import SMALLEST_FACTOR, are_safe_squares
-from arrayops._core.summation import squares_of_many
 from arrayops._core.tracing import may_look
 from arrayops._core.typing import Array, Namespace
 from arrayops._norms import l2_norm_formula
@@ -110,8 +112,10 @@ def _choose_route(leaves: Leaves, outs: Iterable[Array | None]) -> Route:
     call, real = leaves.call, leaves.real
     size = sum(x.size for x in leaves.values) if call.xp is NUMPY else 0
     listed = leaves.values if is_rehearsal.get() else []  # hundreds, which a real call can skip
-    clipped = [(x.shape, call.floating_dtype(x), out) for x, out in zip(listed, outs, strict=False)]
-    return choose_route(call, real, (size,), *clipped, ((), real, None), maps=True)
+    clipped = [
+        Result(x.shape, call.floating_dtype(x), out) for x, out in zip(listed, outs, strict=False)
+    ]
+    return choose_route(call, real, (size,), *clipped, Result((), real, None))
 
 
 def _norm_of(leaves: Leaves, route: Route) -> Array:
@@ -130,11 +134,11 @@ def _global_norm(
     found = []
     if xp is NUMPY:  # a model has hundreds of small arrays, which share one check of their range
         native = np.dtype(real.name)
-        are_plain = [x.dtype == native and x.flags.forc and not is_large(xp, x) for x in arrays]
-        squares = squares_of_many(itertools.compress(arrays, are_plain), native)
+        are_joined = [x.dtype == native and x.flags.forc and not is_large(xp, x) for x in arrays]
+        squares = squares_of_many(itertools.compress(arrays, are_joined), native)
         if are_safe_squares(squares):
             found.append([squares, np.ones_like(squares)])
-            arrays = [x for x, is_plain in zip(arrays, are_plain, strict=True) if not is_plain]
+            arrays = [x for x, is_joined in zip(arrays, are_joined, strict=True) if not is_joined]
     found += [sums_of(xp, Vectors((x,), None, tuple(range(x.ndim)), real)).arrays for x in arrays]
     parts = Sums.from_arrays([xp.concat(one, axis=None) for one in zip(*found, strict=True)])
     return norm_from_sums(xp, parts, unchecked_ids)
@@ -158,7 +162,7 @@ def clip_leaves(
     call, arrays, xp = leaves.call, leaves.values, leaves.call.xp
     formula = partial(_clip, *_factors(xp, norm, max_norm))
     # Otherwise they all come first, as one array's `out` may overlap another array.
-    is_direct = outs is not None and xp is NUMPY and _can_write(outs, arrays)
+    is_direct = outs is not None and xp is NUMPY and are_writable(outs, arrays)
     results = []
     for x, out in zip(arrays, outs if outs and is_direct else itertools.repeat(None), strict=False):
         dtype = call.floating_dtype(x)
@@ -204,9 +208,3 @@ def _clip(
     # Multiplying by 1 changes no bits, except where the library flushes subnormals.
     is_done = xp is NUMPY or (may_look(xp, is_under) and not is_under)
     return result if is_done else xp.where(is_under, x, result)
-
-
-def _can_write(outs: list[Array], arrays: list[Array]) -> bool:
-    """Whether each NumPy `out` lies on nothing but perhaps its own array."""
-    pairs = ({byte_bounds(out), byte_bounds(x)} for out, x in zip(outs, arrays, strict=True))
-    return are_apart(span for pair in pairs for span in pair)

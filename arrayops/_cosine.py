@@ -14,9 +14,10 @@ from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import per_vector
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Moments, Vectors
-from arrayops._core.out import Result, deliver, read_out, read_out_pair
-from arrayops._core.primitives import clip_to_one, multiply, reshape, sign, zero_unless
-from arrayops._core.routes import choose_route
+from arrayops._core.out import Result, read_out, read_out_pair
+from arrayops._core.placement import reshape
+from arrayops._core.primitives import clip_to_one, multiply, sign, zero_unless
+from arrayops._core.routes import Writing, choose_route
 from arrayops._core.scaling import Scaled, are_moderate
 from arrayops._core.shapes import (
     as_integer,
@@ -76,17 +77,17 @@ def cos_sim(
     shape = reduced_shape(full, (axis,), bool(keepdims))
     dtype = dtypes.promote(x_dtype, y_dtype)
     out = read_out(call, out, shape, dtype)
-    working = dtypes.accumulator(dtype)
-    route = choose_route(call, working, work, (shape, dtype, out))
+    working, result = dtypes.accumulator(dtype), Result(shape, dtype, out, None, (axis,))
+    is_reshaped = all_pairs and len(shape) > 2
+    route = choose_route(call, working, work, result, writing="never" if is_reshaped else "apart")
     if all_pairs and route != "dask":
-        cosines = cos_sim_matrix(all_pairs.rows(call.xp, x), all_pairs.rows(call.xp, y))
-        return _hand_over(call, all_pairs.from_matrix(call.xp, cosines), shape, dtype, out)
+        rows = all_pairs.rows(call.xp, x), all_pairs.rows(call.xp, y)
+        if not is_reshaped:
+            return cos_sim_matrix(*rows if all_pairs.is_x_first else rows[::-1], out=out)
+        return _hand_over(call, all_pairs.from_matrix(call.xp, cos_sim_matrix(*rows)), result)
     if route == "kernels":
         return _cuda.cosine.cos_sim(x, y, axis, shape, dtype, out=out)
-    vectors, result = (
-        Vectors((x, y), None, (axis,), working),
-        Result(shape, dtype, out, None, (axis,)),
-    )
+    vectors = Vectors((x, y), None, (axis,), working)
     if route == "dask":
         again = partial(cos_sim, axis=axis, keepdims=True)
         return _dask.vectors.per_vector(call, again, cosine_formula, vectors, (), result)[0]
@@ -154,26 +155,25 @@ def cos_sim_grad(
     keepdims = bool(keepdims)
     dout = read_dout(call, dout, reduced_shape(full, (axis,), keepdims), working)
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
-    planned = (x.shape, x_dtype, out[0]), (y.shape, y_dtype, out[1])
-    route = choose_route(call, working, work, *planned, maps=not (all_pairs or call.uses_kernels))
+    results = (
+        Result(x.shape, x_dtype, out[0], None, broadcast_axes(x.shape, full)),
+        Result(y.shape, y_dtype, out[1], None, broadcast_axes(y.shape, full)),
+    )
+    writing: Writing = "never" if all_pairs else "apart" if call.uses_kernels else "over_input"
+    route = choose_route(call, working, work, *results, writing=writing)
     if all_pairs and route != "dask":
         xp, lined_up = call.xp, lined_up_shape(dout.shape, len(full), (axis,), keepdims)
         weights = all_pairs.as_matrix(xp, xp.reshape(dout, lined_up)) if dout.ndim else dout[()]
         dx, dy = cos_sim_matrix_grad(all_pairs.rows(xp, x), all_pairs.rows(xp, y), weights)
         return (
-            _hand_over(call, all_pairs.from_rows(xp, dx, x.shape), x.shape, x_dtype, out[0]),
-            _hand_over(call, all_pairs.from_rows(xp, dy, y.shape), y.shape, y_dtype, out[1]),
+            _hand_over(call, all_pairs.from_rows(xp, dx, x.shape), results[0]),
+            _hand_over(call, all_pairs.from_rows(xp, dy, y.shape), results[1]),
         )
     if route == "kernels":
         return _cuda.cosine.cos_sim_grad(
             x, y, dout, full, axis, keepdims, x_dtype, y_dtype, out=out
         )
     dout = reshape(call.xp, dout, lined_up_shape(dout.shape, len(full), (axis,), keepdims))
-    x_axes, y_axes = broadcast_axes(x.shape, full), broadcast_axes(y.shape, full)
-    results = (
-        Result(x.shape, x_dtype, out[0], None, x_axes),
-        Result(y.shape, y_dtype, out[1], None, y_axes),
-    )
     vectors = Vectors((x, y), None, (axis,), working)
     if route == "dask":
         again = partial(cos_sim_grad, axis=axis, keepdims=True)
@@ -255,8 +255,8 @@ def _pairing(op: str, x_shape: Shape, y_shape: Shape, axis: int) -> _Pairing:
     return _Pairing(full, axis, all_pairs, largest if can_be_cut else ())
 
 
-def _hand_over(call: Call, result: Array, shape: Shape, dtype: DType, out: Array | None) -> Array:
+def _hand_over(call: Call, found: Array, result: Result) -> Array:
     """Another op's result as this one's."""
     if call.uses_kernels:
-        return _cuda.cosine.hand_over(result.reshape(shape), out=out)
-    return deliver(call, result, shape, dtype, out)
+        return _cuda.elementwise.copy_into(found.reshape(result.shape), out=result.out)
+    return result.deliver(call, found)

@@ -13,10 +13,11 @@ from arrayops._core.evaluate import per_vector
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Vectors, measure
 from arrayops._core.out import Result, deliver, read_out, read_out_pair
+from arrayops._core.overlap import writable
 from arrayops._core.primitives import clip_to_one, quietly, zero_unless
 from arrayops._core.products import accurate_product
 from arrayops._core.routes import choose_route
-from arrayops._core.rows import slices, writable
+from arrayops._core.rows import slices
 from arrayops._core.typing import Array, ArrayLike, Namespace, Shape
 from arrayops._normalize import normalize_formula, through_normalize
 
@@ -50,7 +51,7 @@ def cos_sim_matrix(x: ArrayLike, y: ArrayLike, /, *, out: Array | None = None) -
     dtype = dtypes.promote(*real_dtypes(call, x=x, y=y))
     out = read_out(call, out, shape, dtype)
     working, work = dtypes.accumulator(dtype), max(x.shape, y.shape, shape, key=math.prod)
-    route = choose_route(call, working, work, (shape, dtype, out))
+    route = choose_route(call, working, work, Result(shape, dtype, out))
     if route == "kernels":
         return _cuda.cosine_matrix.cos_sim_matrix(x, y, dtype, out=out)
     if route == "dask":
@@ -114,7 +115,7 @@ def cos_sim_matrix_grad(
     out = read_out_pair(call, out, (x.shape, x_dtype), (y.shape, y_dtype))
     results = Result(x.shape, x_dtype, out[0]), Result(y.shape, y_dtype, out[1])
     work = max(x.shape, y.shape, shape, key=math.prod)
-    route = choose_route(call, working, work, results[0][:3], results[1][:3])
+    route = choose_route(call, working, work, *results)
     if route == "kernels":
         return _cuda.cosine_matrix.cos_sim_matrix_grad(x, y, dout, x_dtype, y_dtype, out=out)
     if route == "dask":
@@ -126,7 +127,7 @@ def cos_sim_matrix_grad(
         weights = _weights(xp, x_units, y_units, dout)
         dx = _gradient(xp, x, accurate_product(xp, weights, y_units))
         dy = _gradient(xp, y, accurate_product(xp, weights.T, x_units))
-        return deliver(call, dx, *results[0][:3]), deliver(call, dy, *results[1][:3])
+        return results[0].deliver(call, dx), results[1].deliver(call, dy)
 
     def in_tiles(own: Array, other: Array, weights: Array, result: Result) -> Array:
         """The gradient, or None if it has gone straight to `out`."""
@@ -140,7 +141,7 @@ def cos_sim_matrix_grad(
 
     found = in_tiles(x, y, dout, results[0]), in_tiles(y, x, dout.T, results[1])
     dx, dy = (
-        result.out if one is None else deliver(call, one, *result[:3])
+        result.out if one is None else result.deliver(call, one)
         for one, result in zip(found, results, strict=True)
     )
     return dx, dy

@@ -10,11 +10,11 @@ import numpy as np
 from arrayops import _cuda
 from arrayops._core import dtypes, trees
 from arrayops._core.call import is_scalar
-from arrayops._core.fill import is_spoiled_by
 from arrayops._core.inputs import NUMPY, type_name
+from arrayops._core.out import Result
+from arrayops._core.overlap import are_writable, is_spoiled_by, writable, writable_rows
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import Choice
-from arrayops._core.rows import writable, writable_rows
 from arrayops._core.typing import Array
 
 _INDICES, _MASKS = ("ids", "indptr", "exclude"), ("where", "mask")
@@ -22,7 +22,7 @@ _ARRAY_KEYWORDS = (*_INDICES, *_MASKS, "weights", "table_norms")
 
 
 def array_arguments(op: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
-    """The inputs of a call that has passed its checks, by name, without scalars."""
+    """What a call that has passed its checks is to read, by name, without scalars."""
     signature = inspect.signature(op)
     given = {
         name: value
@@ -34,11 +34,13 @@ def array_arguments(op: Callable[..., Any], args: Any, kwargs: Any) -> dict[str,
         tree = given["arrays"]
         leaves = zip(trees.leaf_names(tree, "arrays"), trees.leaves_of("", tree), strict=True)
         given = {name: x.values if isinstance(x, SparseRows) else x for name, x in leaves}
+    if op.__name__.endswith("_grad") and kwargs.get("mode") != "max":
+        given.pop("table", None)  # only its shape is read
     return {name: x for name, x in given.items() if x is not None and not is_scalar(x)}
 
 
 def input_copies(choice: Choice, given: dict[str, Any], arrays: dict[str, Array]) -> Iterator[str]:
-    call, route, working, _, lookup, *_ = choice
+    call, route, working, *_ = choice
     for name, x in arrays.items():
         is_numpy = compat.is_numpy_array(x)
         if is_numpy and x is not given[name] and x.flags.owndata:
@@ -52,9 +54,9 @@ def input_copies(choice: Choice, given: dict[str, Any], arrays: dict[str, Array]
                 yield f"{name} is copied, as it is misaligned"
             elif not _is_dense_enough(name, x):
                 yield f"{name} is copied, as it is not contiguous"
-        elif route == "formula" and working and name not in _INDICES + _MASKS:
+        elif route == "formula" and working and name not in (*_INDICES, *_MASKS, "table"):
             own, real = dtypes.real_part(dtypes.dtype_of(x)), dtypes.real_part(working)
-            if own is not real and not (lookup and name == "table"):
+            if own is not real and (real.is_floating or call.xp is not NUMPY):
                 yield f"{name} is cast from {own.name} to {real.name}"
 
 
@@ -66,31 +68,49 @@ def _is_dense_enough(name: str, x: Array) -> bool:
 
 
 def result_copies(choice: Choice, arrays: dict[str, Array]) -> Iterator[str]:
-    if choice.call.op == "scatter_add":
-        if choice.results[0][2] is None:
+    op, reads = choice.call.op, list(arrays.values())
+    outs = [result.out for result in choice.results if result.out is not None]
+    if op == "scatter_add":
+        if not outs:
             yield "table can't change in place, so the result is a new one"
-        return
-    for number, (_, dtype, out) in enumerate(choice.results):
-        if out is not None and not _is_written_directly(choice, out, dtype, [*arrays.values()]):
-            name = f"out[{number}]" if len(choice.results) > 1 else "out"
-            yield f"the result is made in a new array, and then copied to {name}"
+    elif op == "clip_by_global_norm":
+        if outs and not _are_written_directly(choice, outs, reads):
+            yield "the results are made in new arrays, and then copied to out"
+    else:
+        for number, result in enumerate(choice.results):
+            if result.out is not None and not _is_written_directly(choice, result, reads):
+                name = f"out[{number}]" if len(choice.results) > 1 else "out"
+                yield f"the result is made in a new array, and then copied to {name}"
 
 
-def _is_written_directly(choice: Choice, out: Array, dtype: dtypes.DType, reads: list[Any]) -> bool:
-    if choice.route == "kernels":
-        memory = _cuda.memory
-        reads = memory.read_later(out, reads) if choice.maps else reads
-        return memory.can_write(out, dtype, reads) and (not choice.lookup or out.flags.c_contiguous)
-    if choice.route == "formula":
+def _are_written_directly(choice: Choice, outs: list[Array], arrays: list[Array]) -> bool:
+    if len(arrays) < len(outs):  # some were scalars
         return False
-    if choice.maps:
+    if choice.route == "kernels":
+        natives = [np.dtype(result.dtype.name) for result in choice.results[:-1]]
+        return _cuda.clipping.are_writable(outs, arrays, natives)
+    return choice.route == "blocks" and are_writable(outs, arrays)
+
+
+def _is_written_directly(choice: Choice, result: Result, reads: list[Any]) -> bool:
+    writing = choice.writing
+    out: Array = result.out
+    if writing == "never":
+        return False
+    if choice.route == "kernels":
+        reads = _cuda.memory.read_later(out, reads) if writing == "over_input" else reads
+        is_laid_out = writing not in ("rows", "table") or out.flags.c_contiguous
+        return is_laid_out and _cuda.memory.can_write(out, result.dtype, reads)
+    if choice.route == "formula" and (writing != "table" or choice.call.xp is not NUMPY):
+        return False
+    if writing == "over_input":
         return not any(is_spoiled_by(np.asarray(out), x) for x in reads)
-    return (writable_rows if choice.lookup else writable)(out, reads) is not None
+    return (writable_rows if writing == "rows" else writable)(out, reads) is not None
 
 
-def waits(choice: Choice, arrays: dict[str, Array]) -> Iterator[str]:
+def waits(choice: Choice, arrays: dict[str, Array], sparse: bool) -> Iterator[str]:
     """Of a call whose arrays are on a GPU."""
-    call, route, _, results, lookup, bags, _ = choice
+    call, route, _, _, lookup, bags, _ = choice
     for name, x in arrays.items():
         if compat.is_numpy_array(x):
             yield f"{name} is copied from the host"
@@ -100,7 +120,7 @@ def waits(choice: Choice, arrays: dict[str, Array]) -> Iterator[str]:
         yield "indptr is checked"
     if "exclude" in arrays and not compat.is_numpy_array(arrays["exclude"]):
         yield "exclude is checked"
-    if results[0][0][:1] == (None,):
+    if sparse:
         yield "sparse=True must learn how many rows there are"
     elif route == "formula":
         groups_ids = lookup and (

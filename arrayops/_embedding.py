@@ -10,12 +10,15 @@ from arrayops._core.blocks import BLOCK_BYTES
 from arrayops._core.call import Call, begin
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
+from arrayops._core.indexing import take_rows
 from arrayops._core.inputs import NUMPY
-from arrayops._core.out import Result, deliver, read_out
-from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless, zeros
+from arrayops._core.out import Result, read_out
+from arrayops._core.overlap import writable
+from arrayops._core.placement import beside_table, zeros
+from arrayops._core.primitives import quietly, zero_unless
 from arrayops._core.results import SparseRows
-from arrayops._core.routes import Planned, choose_route
-from arrayops._core.rows import by_rows, update_rows, writable
+from arrayops._core.routes import choose_route
+from arrayops._core.rows import by_rows, update_rows
 from arrayops._core.segments import Terms, rows_as_terms, sum_by_key
 from arrayops._core.tracing import is_traced
 from arrayops._core.typing import Array, ArrayLike, Bounds, Namespace, Shape
@@ -66,11 +69,12 @@ def embedding(
     shape = (*lookup.ids.shape, table.shape[1])
     dtype = dtypes.dtype_of(table)
     out = read_out(call, out, shape, dtype)
-    route = choose_route(call, None, shape, (shape, dtype, out), lookup=lookup)
+    result = Result(shape, dtype, out)
+    route = choose_route(call, None, shape, result, lookup=lookup, writing="rows")
     if route == "kernels":
         return _cuda.embedding.embedding(table, call, lookup, shape, dtype, out=out)
     if route == "dask":
-        return _dask.tables.embedding(call, table, lookup)
+        return _dask.lookups.embedding(call, table, lookup)
     rows = find_rows(call, lookup)
     require_nan(call, rows, dtype)
     xp, (index, has_gaps, unreported) = call.xp, rows
@@ -80,7 +84,7 @@ def embedding(
         return found if unreported is None else spoiled(xp, unreported[:, None], found, table)
 
     size = BLOCK_BYTES // max(shape[-1] * dtype.itemsize, 1)
-    return by_rows(call, look_up, size, Result(shape, dtype, out), (table, index))
+    return by_rows(call, look_up, size, result, (table, index))
 
 
 def gather(
@@ -142,33 +146,30 @@ def embedding_grad(
     dout_shape = (*lookup.ids.shape, table.shape[1])
     dtype = call.floating_dtype(table)
     dout = read_dout(call, dout, dout_shape, dtype, real=not dtype.is_complex)
-    planned, working = (
-        read_gradient_out(call, out, table.shape, dtype, sparse),
-        dtypes.accumulator(dtype),
-    )
-    route = choose_route(call, working, dout_shape, planned, lookup=lookup)
-    if route == "dask":
-        return _dask.tables.embedding_grad(call, table, lookup, dout, dtype, sparse)
-    out = planned[2]
+    working = dtypes.accumulator(dtype)
+    result = read_gradient_out(call, out, table.shape, dtype, sparse)
+    route = choose_route(call, working, dout_shape, result, lookup=lookup, writing="table")
     if route == "kernels":
-        result = _cuda.scatter.embedding_grad(
-            table, dout, call, lookup, dout_shape, dtype, sparse, out=out
+        return _cuda.scatter.embedding_grad(
+            table, dout, call, lookup, dout_shape, dtype, sparse, out=result.out
         )
-        return SparseRows(*result) if sparse else result
+    if route == "dask":
+        return _dask.lookups.embedding_grad(call, table, lookup, dout, dtype, sparse)
     xp, rows = call.xp, find_rows(call, lookup)
     terms = rows_as_terms(xp, beside_table(xp, dout, table), dout_shape, working)
-    return table_gradient(call, terms, rows, Result(table.shape, dtype, out), sparse, (dout,))
+    return table_gradient(call, terms, rows, result, sparse, (dout,))
 
 
 def read_gradient_out(
     call: Call, out: Array | None, shape: Shape, dtype: DType, sparse: bool
-) -> Planned:
+) -> Result:
+    """The result, with the shape of the table even if it is sparse."""
     if sparse and out is not None:
         raise ValueError(
             f"{call.op}: out is given with sparse=True, whose shape depends on the ids; expected "
             "only one of them."
         )
-    return (None, shape[1]) if sparse else shape, dtype, read_out(call, out, shape, dtype)
+    return Result(shape, dtype, read_out(call, out, shape, dtype))
 
 
 @quietly
@@ -212,6 +213,4 @@ def table_gradient(
             return out
     for marks in (rows.unreported, is_spoiled):
         gradient = gradient if marks is None else xp.where(xp.any(marks), math.nan, gradient)
-    return (
-        SparseRows(ids, gradient) if sparse else deliver(call, gradient, result.shape, dtype, out)
-    )
+    return SparseRows(ids, gradient) if sparse else result.deliver(call, gradient)

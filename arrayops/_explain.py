@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import array_api_compat as compat
-import numpy as np
 
+import arrayops
 from arrayops import _costs as costs
 from arrayops._core.inputs import as_any_array
 from arrayops._core.routes import Choice, Rehearsed, Route, is_rehearsal
@@ -90,7 +90,7 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     """Say what `op(*args, **kwargs)` would do, without running it.
 
     The call goes through its own checks and stops where it has chosen its route. So a bad argument
-    raises as it would, but ids are not read, and nothing is written, compiled or computed.
+    raises as it would, but a lookup's ids are not read, and nothing is written or compiled.
 
     Parameters
     ----------
@@ -115,10 +115,11 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
                    where (list) is made a NumPy array
       GPU waits    none
     """
-    is_ours = (
-        inspect.isfunction(op) and op.__module__.startswith("arrayops._") and op.__name__[0] != "_"
-    )
-    if not is_ours or op is explain:
+    if (
+        op is explain
+        or not inspect.isfunction(op)
+        or getattr(arrayops, op.__name__, None) is not op
+    ):
         raise TypeError(f"explain: op is {op!r}; expected an op of arrayops, such as ao.cos_sim.")
     token = is_rehearsal.set(True)
     try:
@@ -130,25 +131,26 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     call, route, working, results, *_ = choice
     given = costs.array_arguments(op, args, kwargs)
     arrays = {name: as_any_array(call.op, name, value)[1] for name, value in given.items()}
-    first = next((x for x in arrays.values() if not compat.is_numpy_array(x)), np.empty(0))
+    first, sparse = call.first if call.meta is None else call.meta, bool(kwargs.get("sparse"))
+    may_wait = route != "dask" and not is_traced(first) and not is_on_host(first)
     library = call.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
     return Explanation(
         op.__name__,
         "dask" if route == "dask" else library,
-        _device(first),
+        _device(first, route),
         route,
         thread_count() if route == "blocks" else 1,
-        tuple(tuple(shape) for shape, _, _ in results),
-        tuple(dtype.name for _, dtype, _ in results),
+        tuple((None, *one.shape[1:]) if sparse else tuple(one.shape) for one in results),
+        tuple(one.dtype.name for one in results),
         working.name if working else None,
         (*costs.input_copies(choice, given, arrays), *costs.result_copies(choice, arrays)),
-        () if is_traced(first) or is_on_host(first) else tuple(costs.waits(choice, arrays)),
+        tuple(costs.waits(choice, arrays, sparse)) if may_wait else (),
     )
 
 
-def _device(x: Array) -> str:
-    if compat.is_dask_array(x):
-        return f"the workers' {'GPUs' if compat.is_cupy_array(x._meta) else 'CPUs'}"
+def _device(x: Array, route: Route) -> str:
+    if route == "dask":
+        return f"the workers' {'GPUs' if compat.is_cupy_array(x) else 'CPUs'}"
     if compat.is_cupy_array(x):
         return f"cuda:{x.device.id}"
     return "not known while JAX traces" if is_traced(x) else str(compat.device(x))

@@ -44,11 +44,11 @@ def normalize(x: ArrayLike, /, *, axis: int | Axes | None = -1, out: Array | Non
     axes = read_axes(call.op, axis, x.ndim)
     dtype = call.floating_dtype(x)
     out = read_out(call, out, x.shape, dtype)
-    real = dtypes.accumulator(dtypes.real_part(dtype))
-    route = choose_route(call, real, x.shape, (x.shape, dtype, out), maps=True)
+    real, result = dtypes.accumulator(dtypes.real_part(dtype)), Result(x.shape, dtype, out)
+    route = choose_route(call, real, x.shape, result, writing="over_input")
     if route == "kernels":
         return _cuda.units.normalize(x, axes, dtype, out=out)
-    vectors, result = Vectors((x,), None, axes, real), Result(x.shape, dtype, out)
+    vectors = Vectors((x,), None, axes, real)
     if route == "dask":
         again = partial(normalize, axis=axes)
         return _dask.vectors.per_vector(call, again, normalize_formula, vectors, (), result)[0]
@@ -92,13 +92,13 @@ def normalize_grad(
     dtype = call.floating_dtype(x)
     dout = read_dout(call, dout, x.shape, dtype, real=not dtype.is_complex)
     out = read_out(call, out, x.shape, dtype)
-    real = dtypes.accumulator(dtypes.real_part(dtype))
-    route = choose_route(call, real, x.shape, (x.shape, dtype, out), maps=True)
+    real, result = dtypes.accumulator(dtypes.real_part(dtype)), Result(x.shape, dtype, out)
+    route = choose_route(call, real, x.shape, result, writing="over_input")
     if route == "kernels":
         return _cuda.units.normalize_grad(x, dout, axes, dtype, out=out)
     if route != "dask" and dout.shape != x.shape:  # there, each block does this
         dout = call.xp.broadcast_to(dout, x.shape)
-    vectors, result = Vectors((x, dout), None, axes, real), Result(x.shape, dtype, out)
+    vectors = Vectors((x, dout), None, axes, real)
     if route == "dask":
         again = partial(normalize_grad, axis=axes)
         return _dask.vectors.per_vector(call, again, _normalize_grad, vectors, (), result)[0]

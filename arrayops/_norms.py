@@ -10,10 +10,11 @@ from arrayops._core import dtypes
 from arrayops._core.arguments import read_dout, read_dtype, read_non_negative, read_where
 from arrayops._core.autodiff import may_be_differentiated, with_derivatives_of
 from arrayops._core.call import Call, begin
+from arrayops._core.complex_parts import joined_parts, real_parts
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise, per_vector
 from arrayops._core.inputs import NUMPY
-from arrayops._core.moments import Moments, Vectors, joined_parts, real_parts
+from arrayops._core.moments import Moments, Vectors
 from arrayops._core.out import Result, read_out
 from arrayops._core.primitives import multiply, opaque, zero_unless
 from arrayops._core.routes import choose_route
@@ -69,11 +70,11 @@ def squared_l2_norm(
     dtype = _norm_dtype(call, x, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
-    working = dtypes.accumulator(dtype)
-    route = choose_route(call, working, x.shape, (shape, dtype, out))
+    working, result = dtypes.accumulator(dtype), Result(shape, dtype, out, None, axes)
+    route = choose_route(call, working, x.shape, result)
     if route == "kernels":
         return _cuda.norms.norm(x, mask, axes, shape, dtype, None, out=out)
-    vectors, result = Vectors((x,), mask, axes, working), Result(shape, dtype, out, None, axes)
+    vectors = Vectors((x,), mask, axes, working)
     if route == "dask":
         again = partial(squared_l2_norm, axis=axes, keepdims=True, dtype=dtype.name)
         return _dask.vectors.per_vector(call, again, _squared_l2_norm, vectors, (), result)[0]
@@ -132,14 +133,13 @@ def squared_l2_norm_grad(
     dout = _lined_up_dout(call, dout, x.shape, axes, bool(keepdims), dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
-    working = dtypes.accumulator(dtype)
-    route = choose_route(call, working, x.shape, (x.shape, dtype, out), maps=True)
+    working, result = dtypes.accumulator(dtype), Result(x.shape, dtype, out, mask)
+    route = choose_route(call, working, x.shape, result, writing="over_input")
     if route == "kernels":
         return _cuda.norms.squared_l2_norm_grad(x, dout, mask, dtype, out=out)
     if route == "dask":
         again = partial(squared_l2_norm_grad, axis=axes, keepdims=True)
         return _dask.elements.elementwise(call, again, x, dout, mask, dtype)
-    result = Result(x.shape, dtype, out, mask)
     return elementwise(call, _squared_l2_norm_grad, (x, dout), working, result)
 
 
@@ -201,11 +201,11 @@ def l2_norm(
     dtype = _norm_dtype(call, x, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
-    working = dtypes.accumulator(dtype)
-    route = choose_route(call, working, x.shape, (shape, dtype, out))
+    working, result = dtypes.accumulator(dtype), Result(shape, dtype, out, None, axes)
+    route = choose_route(call, working, x.shape, result)
     if route == "kernels":
         return _cuda.norms.norm(x, mask, axes, shape, dtype, eps, out=out)
-    vectors, result = Vectors((x,), mask, axes, working), Result(shape, dtype, out, None, axes)
+    vectors = Vectors((x,), mask, axes, working)
     formula = partial(l2_norm_formula, eps)
     if route == "dask":
         again = partial(l2_norm, axis=axes, keepdims=True, eps=eps, dtype=dtype.name)
@@ -274,11 +274,11 @@ def l2_norm_grad(
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, x.shape, dtype)
     real = dtypes.accumulator(dtypes.real_part(dtype))
-    route = choose_route(call, real, x.shape, (x.shape, dtype, out), maps=True)
+    result = Result(x.shape, dtype, out, mask)
+    route = choose_route(call, real, x.shape, result, writing="over_input")
     if route == "kernels":
         return _cuda.units.l2_norm_grad(x, dout, mask, axes, dtype, eps, out=out)
-    vectors, result = Vectors((x,), mask, axes, real), Result(x.shape, dtype, out, mask)
-    formula = partial(_l2_norm_grad, eps)
+    vectors, formula = Vectors((x,), mask, axes, real), partial(_l2_norm_grad, eps)
     if route == "dask":
         again = partial(l2_norm_grad, axis=axes, keepdims=True, eps=eps)
         return _dask.vectors.per_vector(call, again, formula, vectors, (dout,), result)[0]

@@ -5,9 +5,11 @@ from typing import Any
 from arrayops import _cuda, _dask
 from arrayops._core import dtypes
 from arrayops._core.arguments import read_mask, real_dtypes
-from arrayops._core.call import Call, begin
+from arrayops._core.call import Call, begin, optional
+from arrayops._core.control_flow import compiled
 from arrayops._core.dtypes import DType
 from arrayops._core.exclusions import find_excluded, read_exclude
+from arrayops._core.out import Result
 from arrayops._core.results import TopK
 from arrayops._core.routes import choose_route
 from arrayops._core.shapes import as_integer
@@ -59,12 +61,9 @@ def cos_sim_topk(
            [1]])
     """
     op = "cos_sim_topk"
-    if table_norms is None:
-        call, queries, table = begin(op, queries=queries, table=table)
-    else:
-        call, queries, table, table_norms = begin(
-            op, queries=queries, table=table, table_norms=table_norms
-        )
+    call, queries, table, table_norms = begin(
+        op, queries=queries, table=table, table_norms=optional(table_norms)
+    )
     k = _read_sizes(op, queries, table, k)
     query_dtype, table_dtype = real_dtypes(call, queries=queries, table=table)
     working = dtypes.accumulator(dtypes.promote(query_dtype, table_dtype))
@@ -79,16 +78,20 @@ def cos_sim_topk(
     queries = queries[None, :] if is_single else queries
     barred = read_exclude(call, exclude, queries.shape[0], rows)
     shape, index = (k,) if is_single else (queries.shape[0], k), call.default_dtype("indexing")
-    route = choose_route(call, working, table.shape, (shape, working, None), (shape, index, None))
+    route = choose_route(
+        call, working, table.shape, *(Result(shape, one, None) for one in (working, index))
+    )
     if route == "kernels":
         found = _cuda.search.cos_sim_topk(
             table, queries, norms, mask, call, barred, k, rough, working
         )
     elif route == "dask":
-        found = _dask.matrices.cos_sim_topk(call, queries, table, norms, mask, barred, k, working)
+        found = _dask.search.cos_sim_topk(call, queries, table, norms, mask, barred, k, working)
     else:
         search = Search(xp, k, rough, working, index)
-        found = search.run(queries, table, norms, mask, find_excluded(call, barred))
+        found = compiled(xp, Search.run, 1)(
+            search, queries, table, norms, mask, find_excluded(call, barred)
+        )
     return TopK(found[0][0, :], found[1][0, :]) if is_single else TopK(*found)
 
 

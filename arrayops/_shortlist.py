@@ -14,25 +14,22 @@ import numpy as np
 
 from arrayops._core import dtypes
 from arrayops._core.autodiff import constant
+from arrayops._core.blas_sums import SHORT_ROW
 from arrayops._core.blocks import READ_ONLY_BLOCK_BYTES
+from arrayops._core.control_flow import fold_rows, traced_if
 from arrayops._core.dtypes import DType, astype
+from arrayops._core.indexing import put_rows, take_rows
 from arrayops._core.inputs import NUMPY
 from arrayops._core.moments import Vectors, measure
-from arrayops._core.primitives import (
-    arange,
-    matmul,
-    nan_as_lowest,
-    placement,
-    put_rows,
-    quietly,
-    take_rows,
-)
-from arrayops._core.ranking import marked_columns, top_columns
+from arrayops._core.placement import arange, placement
+from arrayops._core.primitives import nan_as_lowest, quietly
+from arrayops._core.products import matmul
+from arrayops._core.ranking import at_most_kth_largest, marked_columns, top_columns
 from arrayops._core.results import TopK
 from arrayops._core.rows import slices, update_rows
 from arrayops._core.scaling import Scaled, are_safe_norms, scaled_vectors
-from arrayops._core.summation import SHORT_ROW, sum_of_products
-from arrayops._core.tracing import compiled, fold_rows, is_traced, needs_fixed_shapes, traced_if
+from arrayops._core.summation import sum_of_products
+from arrayops._core.tracing import is_traced, needs_fixed_shapes
 from arrayops._core.typing import Array, Namespace
 from arrayops._cosine import cosine_formula
 
@@ -73,16 +70,6 @@ class Search:
         mask: Array | None,
         excluded: Array | None,
     ) -> TopK:
-        return compiled(self.xp, Search.search, 1)(self, queries, table, norms, mask, excluded)
-
-    def search(
-        self,
-        queries: Array,
-        table: Array,
-        norms: Array | None,
-        mask: Array | None,
-        excluded: Array | None,
-    ) -> TopK:
         xp, (count, width) = self.xp, queries.shape
         found = self.nothing(count, like=table)
         barred = 0 if excluded is None else excluded.shape[1]
@@ -95,7 +82,7 @@ class Search:
                 excluded if excluded is None else astype(xp, excluded[rows, :], self.index)
             )
             some = _Queries(exact, units, scaled.squares == 0, own_excluded)
-            is_streamed = xp is NUMPY and len(exact) <= _FEW_QUERIES
+            is_streamed = self.streams(exact)
             values, indices = fold_rows(
                 partial(self.improve, some),
                 self.nothing(exact.shape[0], like=table),
@@ -107,6 +94,9 @@ class Search:
                 put_rows(xp, found.values, rows, values), put_rows(xp, found.indices, rows, indices)
             )
         return found
+
+    def streams(self, queries: Array) -> bool:
+        return self.xp is NUMPY and len(queries) <= _FEW_QUERIES
 
     def nothing(self, count: int, like: Array) -> TopK:
         return TopK(
@@ -136,13 +126,13 @@ class Search:
         if queries.excluded is not None:
             scores = self.strike(scores, queries.excluded - start)
         count = self.k + _SPARE
-        if xp is NUMPY and (
-            few := marked_columns(self.are_candidates(queries, best, scores), 4 * count)
-        ):
-            columns, are_real = few
-            return (
-                self.merge(best, queries, start, rows, columns, are_real) if columns.size else best
-            )
+        if xp is NUMPY:
+            # Until k rows have been found, the rough scores must say how good those will be.
+            is_short = best.values[:, -1].min() == -math.inf
+            reached = at_most_kth_largest(scores, self.k) if is_short else None
+            marks = self.are_candidates(queries, best, scores, reached)
+            if few := marked_columns(marks, 4 * count):
+                return self.merge(best, queries, start, rows, *few) if few[0].size else best
         count = min(
             count, rows.shape[0] if xp is NUMPY else self.most_candidates(queries, best, scores)
         )
@@ -187,12 +177,13 @@ class Search:
     ) -> Array:
         """Cosines to within `margin`, and -inf for rows that can't be returned."""
         xp = self.xp
-        is_streamed = xp is NUMPY and len(units) <= _FEW_QUERIES
+        is_streamed = self.streams(units)
 
         def scores_of(some: slice) -> Array:
             own = astype(xp, rows[some, :], self.rough)
             if norms is not None and xp is NUMPY and are_safe_norms(norms[some], self.rough):
-                scaled = Scaled(own, np.square(norms[some], dtype=self.rough.name)[:, None], None)
+                squares = np.square(norms[some], dtype=self.rough.name)[:, None]
+                scaled = Scaled(own, squares, None, are_ordinary=squares.all())
             else:
                 scaled = scaled_vectors(xp, own, (1,))
             divisors = scaled.divisor(xp).T
@@ -228,13 +219,19 @@ class Search:
         )
         return xp.reshape(put_rows(xp, xp.reshape(scores, (-1, 1)), places, marks), scores.shape)
 
-    def are_candidates(self, queries: _Queries, best: TopK, scores: Array) -> Array:
-        """Whether rows with these rough scores could still displace one of the best."""
+    def are_candidates(
+        self, queries: _Queries, best: TopK, scores: Array, reached: Array | None = None
+    ) -> Array:
+        """Whether rows with these rough scores could still be among the best.
+
+        `reached` is a rough score that k of them have.
+        """
         xp, last = self.xp, best.values[:, -1:]
         # A product of D terms is off by at most D eps. The rest covers the two norms and the exact
         # score, whose sums are each within 32 eps.
         margin = (queries.exact.shape[1] + 128) * float(np.finfo(self.rough.name).eps)
         floor = xp.maximum(last - margin, xp.full_like(last, -2 - margin))
+        floor = floor if reached is None else xp.maximum(floor, reached - 2 * margin)
         # A zero query ties with every row, and the first of them have been seen.
         floor = xp.where(queries.is_zero & (last == 0), math.inf, floor)
         return scores >= astype(xp, floor, self.rough)

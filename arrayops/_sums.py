@@ -87,10 +87,10 @@ def _checked_sum(call: Call, x: Array, axes: Axes, where: Any, requested: Any, o
     working = dtypes.accumulator(dtype) if dtype.is_floating else _widest_integer(call, dtype)
     mask = read_where(call, where, x.shape)
     out = read_out(call, out, shape, dtype)
-    route = choose_route(call, working, x.shape, (shape, dtype, out))
+    result = Result(shape, dtype, out, None, axes)
+    route = choose_route(call, working, x.shape, result)
     if route == "kernels":
         return _cuda.sums.sum_over(x, mask, axes, shape, working, dtype, out=out)
-    result = Result(shape, dtype, out, None, axes)
     if route == "dask":
         again = colwise_sum if axes == (0,) else rowwise_sum
         return _dask.elements.summed(call, again, x, mask, working, result)

@@ -406,3 +406,12 @@ def test_blocks_of_two_libraries_are_refused(xp):
         ao.cos_sim(chunked(xp, np.ones(2), 1), da.ones(2))
     found = ao.embedding(chunked(xp, np.eye(2), 1), da.ones(1, dtype=int))
     assert to_numpy(found.compute()).tolist() == [[0, 1]]
+
+
+def test_data_as_numpy_takes_it():
+    table = da.from_array(np.array([[1, 0], [0, 1], [1, 1]], ">f4"), 2)
+    assert ao.scatter_add(table, [1], 1.0).blocks[0].compute().dtype == np.float32
+    found = ao.cos_sim_topk(np.eye(2), table, 1, exclude=[[np.uint64(0)], [-1]])
+    assert found.indices.compute().tolist() == [[2], [1]]
+    with pytest.raises(IndexError, match=f"exclude.* is {2**70}"):
+        ao.cos_sim_topk(np.eye(2), table, 1, exclude=[[2**70], [0]]).indices.compute()

@@ -53,3 +53,51 @@ def test_a_number_too_large_for_any_float_is_refused_by_name(xp):
     ]:
         with pytest.raises(OverflowError, match=f"^{op.__name__}: {name}.*expected"):
             op(*args, **keywords)
+
+
+def test_an_empty_list_of_ids_can_be_clipped_into_out():
+    out = ao.SparseRows(np.zeros(0, int), np.zeros((0, 2)))
+    clipped, norm = ao.clip_by_global_norm(ao.SparseRows([], np.zeros((0, 2))), 1.0, out=out)
+    assert clipped is out
+    assert norm == 0
+
+
+def test_a_huge_integer_names_the_op():
+    with pytest.raises(OverflowError, match="global_norm: an integer"):
+        ao.global_norm([np.ones(2), 2**2000])
+    with pytest.raises(OverflowError, match="abs_grad: an integer"):
+        ao.abs_grad(2**2000, np.ones(2))
+
+
+@only("torch", "jax")
+def test_complex_abs_grad_has_a_derivative_at_zero(xp):
+    x, dout = xp.asarray([3 + 4j, 0]), xp.ones(2)
+
+    def total(dout):
+        return xp.sum(xp.real(ao.abs_grad(x, dout)))
+
+    library = pytest.importorskip("jax" if "jax" in xp.__name__ else "torch.func")
+    np.testing.assert_allclose(library.grad(total)(dout), [0.6, 0], rtol=1e-6)
+
+
+@only("jax")
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_ids_in_no_bag_give_nan_under_jit(xp, mode):
+    import jax
+
+    def gradient(indptr):
+        return ao.embedding_bag_grad(xp.ones((3, 2)), [0, 1], 1.0, indptr=indptr, mode=mode)
+
+    assert xp.isnan(jax.jit(gradient)(xp.zeros(1, dtype=int))).all()
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("is_x_first", [True, False])
+def test_all_pairs_go_straight_to_out(axis, is_x_first):
+    x, y = np.array([[3.0, 4], [1, 0], [0, 2]]), np.array([[4.0, 3], [0, 1]])
+    sides = (x[:, None], y[None]) if is_x_first else (x[None], y[:, None])
+    expected = np.array([[0.96, 0.8], [0.8, 0], [0.6, 1]])
+    expected = expected if is_x_first else expected.T
+    out = np.empty(expected.shape)
+    assert ao.cos_sim(*(np.moveaxis(one, -1, axis) for one in sides), axis=axis, out=out) is out
+    np.testing.assert_allclose(out, expected, rtol=1e-15)

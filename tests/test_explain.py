@@ -167,7 +167,9 @@ def test_a_bad_call_raises_as_it_would_and_the_next_runs():
     assert ao.l2_norm([3.0, 4.0]) == 5
 
 
-@pytest.mark.parametrize("op", [np.abs, "cos_sim", ao.explain, ao.TopK, None, explained])
+@pytest.mark.parametrize(
+    "op", [np.abs, "cos_sim", ao.explain, ao.TopK, None, explained, threads.run_all]
+)
 def test_only_ops_are_taken(op):
     with pytest.raises(TypeError, match="expected an op of arrayops"):
         ao.explain(op, [1.0])
@@ -180,3 +182,57 @@ def test_text_and_html_are_short_and_escaped():
     assert len(repr(said).splitlines()) < 25
     assert "arrays[&#x27;&lt;b&gt;0&#x27;] is cast" in said._repr_html_()
     assert ao.explain(ao.global_norm, {}).shapes == ((),)
+
+
+def pairs(x, out):
+    return ao.cos_sim, (x[:, None], x[None]), {"out": out}
+
+
+def pairs_with_an_axis_kept(x, out):
+    return ao.cos_sim, (x[:, None], x[None]), {"out": out[..., None], "keepdims": True}
+
+
+def gradient_into_its_table(x, out):
+    return ao.embedding_grad, (out, np.arange(3), 1.0), {"out": out}
+
+
+def clipped_in_place(x, out):
+    return (
+        ao.clip_by_global_norm,
+        ([out[:1500], out[1500:]], 1.0),
+        {"out": [out[:1500], out[1500:]]},
+    )
+
+
+def clipped_crosswise(x, out):
+    return (
+        ao.clip_by_global_norm,
+        ([out[:1500], out[1500:]], 1.0),
+        {"out": [out[1500:], out[:1500]]},
+    )
+
+
+@only("numpy", "cupy")
+@pytest.mark.parametrize(
+    ("call", "copies"),
+    [
+        (pairs, False),
+        (pairs_with_an_axis_kept, True),
+        (gradient_into_its_table, False),
+        (clipped_in_place, False),
+        (clipped_crosswise, True),
+    ],
+)
+def test_copies_to_out_in_other_forms(xp, call, copies):
+    x, out = xp.ones((3000, 4), dtype=xp.float32), xp.ones((3000, 3000), dtype=xp.float32)
+    op, args, keywords = call(x, out)
+    said = ao.explain(op, *args, **keywords)
+    peak, _ = peak_bytes(xp, lambda: op(*args, **keywords))
+    assert any("copied to out" in line for line in said.copies) == (peak >= out.nbytes) == copies
+
+
+def test_what_is_not_read_whole_is_not_said_to_be_copied():
+    table = np.ones((6, 2), np.float32)
+    assert not ao.explain(ao.embedding_grad, table, da.zeros(3, dtype=int), 1.0).copies
+    assert not ao.explain(ao.cos_sim_topk, np.ones(2), table, 1).copies
+    assert not ao.explain(ao.colwise_sum, table.astype(np.int8)).copies

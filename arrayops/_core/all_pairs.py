@@ -44,5 +44,10 @@ class AllPairs(NamedTuple):
         return xp.permute_dims(pairs, tuple(map(order.index, range(len(order)))))
 
     @property
+    def is_x_first(self) -> bool:
+        """Whether the first axis of the pairs is one of x's."""
+        return self.x_axes[0] == int(self.axis == 0)
+
+    @property
     def _order(self) -> Axes:
         return (*self.x_axes, *(k for k in range(len(self.full)) if k not in self.x_axes))

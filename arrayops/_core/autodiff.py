@@ -40,7 +40,7 @@ def constant(xp: Namespace, x: Array) -> Array:
 
 
 def with_derivatives_of(xp: Namespace, stand_in: Array, value: Array) -> Array:
-    """`value`, differentiated as `stand_in` is. The two must agree where that isn't finite."""
+    """`value`, differentiated as `stand_in` is. They must agree where `stand_in` isn't finite."""
     if compat.is_jax_namespace(xp):
         return _jax_with_derivatives_of()(stand_in, constant(xp, value))
     return xp.where(

@@ -8,10 +8,12 @@ import numpy as np
 from arrayops._core import dtypes
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, PLAIN_ARRAYS, as_any_array, as_array, type_name
-from arrayops._core.primitives import placement, quietly
+from arrayops._core.placement import placement
+from arrayops._core.primitives import quietly
 from arrayops._core.typing import Array, Namespace
 
 SCALARS = (float, int, complex, np.generic)
+_ABSENT = object()
 _DASK = "array_api_compat.dask.array"
 
 
@@ -21,7 +23,7 @@ class Call:
     NumPy may stand beside Dask, and Dask has NumPy's dtypes, so its calls are checked as NumPy's.
     """
 
-    __slots__ = ("_array", "_given", "_name", "meta", "op", "uses_blocks", "uses_kernels", "xp")
+    __slots__ = ("_given", "_name", "first", "meta", "op", "uses_blocks", "uses_kernels", "xp")
 
     def __init__(self, op: str, xp: Namespace, name: str, given: Any, array: Array) -> None:
         self.op = op
@@ -32,11 +34,11 @@ class Call:
         # The first array operand: its name, what the caller passed, and that as an array.
         self._name = name
         self._given = given
-        self._array = array
+        self.first = array
 
     @property
     def device(self) -> Any:
-        return placement(self._array) if self.meta is None else "cpu"
+        return placement(self.first) if self.meta is None else "cpu"
 
     @property
     def uses_dask(self) -> bool:
@@ -52,7 +54,7 @@ class Call:
                 f"{type_name(given)}; expected arrays of one library. Convert one of them."
             )
         if self.uses_kernels:
-            together = array.data.device_id == self._array.data.device_id
+            together = array.data.device_id == self.first.data.device_id
         elif not (together := xp is NUMPY):
             own, other = self.device, placement(array)
             together = own is None or other is None or own == other
@@ -93,7 +95,13 @@ class Call:
     @quietly
     def from_scalar(self, value: Any, dtype: DType) -> Array:
         """A 0-d array of the floating `dtype`. Kernels take it by value, so theirs is NumPy's."""
-        number = complex(value) if dtype.is_complex else float(value)
+        try:
+            number = complex(value) if dtype.is_complex else float(value)
+        except OverflowError:
+            raise OverflowError(
+                f"{self.op}: an integer among the arguments is too large; expected one that a "
+                "float can hold."
+            ) from None
         if self.uses_kernels:
             return np.asarray(number, dtype=dtype.name)
         native = dtypes.native_dtype(self.xp, dtype)
@@ -136,8 +144,8 @@ def begin(op: str, **operands: Any) -> list[Any]:
     for name, given in operands.items():
         # This runs for every operand of every call, so a plain array takes the fewest steps.
         xp, array = PLAIN_ARRAYS.get(type(given)), given
-        if xp is None and is_scalar(given):
-            values.append(given)
+        if xp is None and (given is _ABSENT or is_scalar(given)):
+            values.append(None if given is _ABSENT else given)
             continue
         if xp is None or dtypes.recognise(given.dtype) is None:
             xp, array = as_array(op, name, given)
@@ -148,6 +156,11 @@ def begin(op: str, **operands: Any) -> list[Any]:
             call.require_same_place(name, given, xp, array)
         values.append(array)
     return values if call and starts_with_array else _begin_with_scalar(op, operands, call)
+
+
+def optional(operand: Any) -> Any:
+    """For `begin`: an operand that may be None."""
+    return _ABSENT if operand is None else operand
 
 
 def is_scalar(value: Any) -> bool:
@@ -163,5 +176,5 @@ def _begin_with_scalar(op: str, operands: dict[str, Any], call: Call | None) -> 
     if call is None:
         array = np.asarray(scalar)
     else:
-        array = call.beside(scalar, dtypes.accumulator(call.floating_dtype(call._array)))
+        array = call.beside(scalar, dtypes.accumulator(call.floating_dtype(call.first)))
     return begin(op, **{**operands, name: array})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from arrayops._core.blas_sums import SHORT_ROW
 from arrayops._core.blocks import (
     BLOCK_BYTES,
     READ_ONLY_BLOCK_BYTES,
@@ -16,11 +17,11 @@ from arrayops._core.call import Call
 from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.fill import fill
 from arrayops._core.inputs import NUMPY
-from arrayops._core.moments import Sums, Vectors, measure, measure_in_blocks, measured_as
-from arrayops._core.out import Result, deliver
+from arrayops._core.long_vectors import Sums, measure_in_blocks, measured_as
+from arrayops._core.moments import Vectors, measure
+from arrayops._core.out import Result
 from arrayops._core.primitives import quietly
 from arrayops._core.shapes import broadcast_shape
-from arrayops._core.summation import SHORT_ROW
 from arrayops._core.typing import Array, Axes, Namespace
 
 
@@ -39,8 +40,9 @@ def elementwise(
     """
     x: Array = operands[0]
     if not call.uses_blocks or not is_worth_threads(x.size):
-        return deliver(call, formula(call.xp, *operands, working, None), *result[:4])
-    only_reads = bool(result.reduced) and x.dtype == working.name and operands[-1] is None
+        return result.deliver(call, formula(call.xp, *operands, working, None))
+    is_plain_sum = result.reduced and all(other is None for other in operands[1:])
+    only_reads = is_plain_sum and x.dtype == working.name
     size = (
         READ_ONLY_BLOCK_BYTES // 2 // x.itemsize
         if only_reads
@@ -71,20 +73,20 @@ def per_vector(
     if x is None:
         moments = measured_as(call.xp, vectors, sums) if sums else measure(call.xp, vectors)
         found = formula(call.xp, moments, *others)
-        return [deliver(call, found[index], *result[:4]) for index, result in enumerate(results)]
+        return [result.deliver(call, found[index]) for index, result in enumerate(results)]
     sides, mask, axes, real = vectors
-    count, maps = len(sides), results[0].reduced != axes or not axes
+    count, maps = len(sides), not (axes and results[0].reduced == axes)
     size = _block_size(x, real, True) if maps else _reading_size(x, vectors)
     summed = tuple(axis for result in results for axis in result.reduced)
     blocks = Blocks.of(x, size, axes, summed)
-    if sums or not blocks.suit(
-        x, 2 * size if maps else size
-    ):  # long vectors are read twice: for sums, and to map them
+    # Such vectors are read twice: for their sums, and then to map them.
+    are_long = sums is not None or not blocks.suit(x, 2 * size if maps else size)
+    if are_long:
         for result in results:  # fail now, and not after a pass over absurdly many elements
             np.empty(result.shape if result.out is None else (), result.dtype.name)
         blocks, sums = Blocks.of(x, size, summed=summed), sums or sums_of(NUMPY, vectors)
         if not maps:
-            return [deliver(call, from_sums(NUMPY, formula, sums, axes), *results[0][:4])]
+            return [results[0].deliver(call, from_sums(NUMPY, formula, sums, axes))]
     known = sums.arrays if sums else []
 
     def on_block(pieces: Sequence[Array], into: Sequence[Array]) -> Sequence[Array]:

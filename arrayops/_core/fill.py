@@ -12,6 +12,7 @@ from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, deliver
+from arrayops._core.overlap import is_spoiled_by
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array
@@ -85,11 +86,3 @@ def fill(
 
     blocks.run(on_block, *(one.array for one in targets), *(one.mask for one in results), *operands)
     return [target.finish(call, result) for target, result in zip(targets, results, strict=True)]
-
-
-def is_spoiled_by(out: Array, x: Array | None) -> bool:
-    """Whether one block could write what another has still to read."""
-    if x is None or not np.may_share_memory(out, x):
-        return False
-    layouts = {(one.ctypes.data, one.shape, one.strides, one.itemsize) for one in (out, x)}
-    return len(layouts) > 1

@@ -10,8 +10,8 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, sample_items, unsupported_dtype
-from arrayops._core.primitives import reshape
-from arrayops._core.scaling import extremes
+from arrayops._core.placement import reshape
+from arrayops._core.primitives import extremes
 from arrayops._core.shapes import as_integer
 from arrayops._core.tracing import known
 from arrayops._core.typing import Array, Namespace, Shape
@@ -129,7 +129,8 @@ def _python_integers(op: str, name: str, given: Any, array: Array) -> Array:
     if isinstance(given, list | tuple | range | int):
         objects = np.asarray(given, dtype=object)
         if all(type(item) is int or isinstance(item, np.integer) for item in objects.flat):
-            return objects
+            fits = all(-(2**63) <= item < 2**63 for item in objects.flat)
+            return objects.astype(np.int64) if fits else objects
     if dtypes.recognise(array.dtype) is None:
         raise unsupported_dtype(op, name, array)
     raise TypeError(f"{op}: {name} has dtype {dtypes.dtype_of(array).name}; expected integers.")

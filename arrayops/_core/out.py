@@ -1,7 +1,5 @@
 """Checking `out=`, and handing over a formula's result."""
 
-from collections.abc import Iterable
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
@@ -11,18 +9,22 @@ from arrayops._core import dtypes
 from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY, as_array, type_name
-from arrayops._core.primitives import reshape, select, zero_unless
+from arrayops._core.placement import reshape
+from arrayops._core.primitives import select, zero_unless
 from arrayops._core.typing import Array, Axes, Namespace, Shape
 
 
 class Result(NamedTuple):
-    """What `deliver` needs, and the input axes that are reduced for this result."""
+    """An array that an op is to return, and the input axes that are reduced for it."""
 
     shape: Shape
     dtype: DType
     out: Array | None
     mask: Array | None = None
     reduced: Axes = ()
+
+    def deliver(self, call: Call, found: Array) -> Array:
+        return deliver(call, found, self.shape, self.dtype, self.out, self.mask)
 
 
 def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out") -> Array | None:
@@ -101,11 +103,6 @@ def deliver(
     result = dtypes.astype(xp, result, dtypes.dtype_of(target))
     target[...] = result if mask is None else select(xp, mask, result, target)
     return out
-
-
-def are_apart(spans: Iterable[tuple[int, int]]) -> bool:
-    """Whether no two stretches of memory, each given by its start and its end, overlap."""
-    return all(end <= later for (_, end), (later, _) in pairwise(sorted(spans)))
 
 
 def _torch_forbids_writing(torch: Namespace, out: Array) -> bool:

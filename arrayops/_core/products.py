@@ -1,6 +1,10 @@
 """Matrix products whose error stays within a few dozen eps at any length."""
 
-from arrayops._core.primitives import matmul, quietly
+import array_api_compat as compat
+
+from arrayops._core.primitives import (
+    quietly,
+)
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array, Namespace
 
@@ -32,3 +36,20 @@ def accurate_product(xp: Namespace, a: Array, b: Array) -> Array:
     total = accurate_product(xp, a[:, :middle], b[:middle, :])
     total += accurate_product(xp, a[:, middle:], b[middle:, :])
     return total
+
+
+def matmul(xp: Namespace, a: Array, b: Array) -> Array:
+    """`a @ b` in the full precision of their dtype, even if the library is set to be quick."""
+    if compat.is_jax_namespace(xp):
+        return xp.matmul(a, b, precision="highest")
+    if compat.is_torch_namespace(xp) and a.dtype == xp.float32 and _torch_may_round(a):
+        return (a.double() @ b.double()).float()
+    return a @ b
+
+
+def _torch_may_round(x: Array) -> bool:
+    import torch
+
+    backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
+    is_reduced = backend.matmul.fp32_precision not in ("none", "ieee")
+    return is_reduced or (not x.is_meta and torch.is_autocast_enabled(x.device.type))

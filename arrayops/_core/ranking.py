@@ -5,10 +5,12 @@ import math
 import array_api_compat as compat
 import numpy as np
 
-from arrayops._core.primitives import arange, opaque
+from arrayops._core.placement import arange
+from arrayops._core.primitives import opaque
 from arrayops._core.typing import Array, Namespace
 
 _SMALLEST_GROUP = 4
+_GROUPS_TO_A_RESULT, _FEWEST_GROUPS = 8, 512
 
 
 def top_columns(xp: Namespace, scores: Array, count: int) -> tuple[Array, Array]:
@@ -38,6 +40,16 @@ def top_columns(xp: Namespace, scores: Array, count: int) -> tuple[Array, Array]
     order = xp.argsort(-scores, axis=1, stable=True)[:, :count]
     columns = order if columns is None else xp.take_along_axis(columns, order, axis=1)
     return columns, xp.take_along_axis(scores, order, axis=1)
+
+
+def at_most_kth_largest(scores: Array, k: int) -> Array | None:
+    """A column of values that k scores of each row of a NumPy array reach, if it is long enough."""
+    groups = max(_GROUPS_TO_A_RESULT * k, _FEWEST_GROUPS)
+    size = scores.shape[1] // groups
+    if not size:
+        return None
+    peaks = scores[:, : size * groups].reshape(len(scores), size, groups).max(axis=1)
+    return np.partition(peaks, -k, axis=1)[:, groups - k, None]
 
 
 def marked_columns(marks: Array, most: int) -> tuple[Array, Array] | None:

@@ -2,7 +2,7 @@
 
 import math
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from arrayops._core.bags import Bags
 from arrayops._core.blocks import is_worth_threads
@@ -10,11 +10,13 @@ from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.ids import Lookup
 from arrayops._core.inputs import NUMPY
-from arrayops._core.typing import Array, Shape
+from arrayops._core.out import Result
+from arrayops._core.typing import Shape
 
 Route: TypeAlias = Literal["kernels", "dask", "blocks", "formula"]
-# A result's shape, dtype and `out`. The shape has None where the ids decide it.
-Planned: TypeAlias = tuple[tuple[Any, ...], DType, Array | None]
+# What an op needs of `out` to write straight into it: that it is an input or apart from them; that
+# it is apart; that it is also rows, or a table; or else nothing will do.
+Writing: TypeAlias = Literal["over_input", "apart", "rows", "table", "never"]
 
 # While `explain` has this set, a call ends at its choice.
 is_rehearsal = ContextVar("is_rehearsal", default=False)
@@ -24,10 +26,10 @@ class Choice(NamedTuple):
     call: Call
     route: Route
     working: DType | None
-    results: tuple[Planned, ...]
+    results: tuple[Result, ...]
     lookup: Lookup | None
     bags: Bags | None
-    maps: bool
+    writing: Writing
 
 
 class Rehearsed(Exception):
@@ -38,22 +40,22 @@ def choose_route(
     call: Call,
     working: DType | None,
     work: Shape,
-    *results: Planned,
+    *results: Result,
     lookup: Lookup | None = None,
     bags: Bags | None = None,
-    maps: bool = False,
+    writing: Writing = "apart",
 ) -> Route:
-    """`work` is the shape of the elements that the op goes through, in the dtype `working`.
+    """`work` is the shape of the elements that the op goes through. The rest is for `explain`.
 
-    An op `maps` if it has read each part of its inputs by the time it writes that of its result.
+    The call learns here whether it `uses_blocks`.
     """
     route: Route = "formula"
     if call.uses_kernels:
         route = "kernels"
-    elif call.meta is not None:
+    elif call.uses_dask:
         route = "dask"
     elif call.xp is NUMPY and is_worth_threads(math.prod(work)):
         route, call.uses_blocks = "blocks", True
     if is_rehearsal.get():
-        raise Rehearsed(Choice(call, route, working, results, lookup, bags, maps))
+        raise Rehearsed(Choice(call, route, working, results, lookup, bags, writing))
     return route

@@ -7,9 +7,10 @@ import numpy as np
 
 from arrayops._core import dtypes
 from arrayops._core.call import Call
+from arrayops._core.indexing import put_rows
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, deliver
-from arrayops._core.primitives import put_rows
+from arrayops._core.overlap import writable_rows
 from arrayops._core.threads import run_all
 from arrayops._core.typing import Array, Namespace
 
@@ -33,19 +34,6 @@ def update_rows(
     for some in pieces:
         target = put_rows(xp, target, some if index is None else index[some], make(some))
     return target
-
-
-def writable(out: Array | None, reads: Iterable[Array | None]) -> Array | None:
-    """A NumPy `out`, unless filling it could change what is still to be read."""
-    if out is None or any(x is not None and np.may_share_memory(out, x) for x in reads):
-        return None
-    return np.asarray(out)
-
-
-def writable_rows(out: Array | None, reads: Iterable[Array | None]) -> Array | None:
-    """Like `writable`, for an `out` that must also be a matrix or be viewed as one."""
-    own = writable(out, reads)
-    return own if own is not None and (own.ndim == 2 or own.flags.c_contiguous) else None
 
 
 def by_rows(

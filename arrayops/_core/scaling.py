@@ -8,7 +8,7 @@ import array_api_compat as compat
 from arrayops._core.autodiff import constant, may_be_differentiated
 from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import opaque, zero_unless
+from arrayops._core.primitives import extremes, opaque, zero_unless
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.summation import axes_last, sum_of_products, sum_over
 from arrayops._core.tracing import may_look
@@ -18,7 +18,9 @@ from arrayops._core.typing import Array, Axes, Namespace
 _SAFE_EXPONENT = {4: 63, 8: 511}
 # A scale within 2**±this is a normal number, and so is its reciprocal.
 _SCALE_EXPONENT = {4: 120, 8: 1016}
+# A dot product below 2**-this may have lost digits to underflow.
 _TINY_DOT_EXPONENT = {4: 110, 8: 1000}
+# A number within this factor of 1 stays normal when it is divided by a safe sum of squares.
 _MODERATE = 2.0**40
 # A factor below this is applied as its square root, twice, so that it can't underflow.
 SMALLEST_FACTOR = 2.0**-100
@@ -110,13 +112,6 @@ def at_common_scale(
     scale = xp.where((peak < limit) & ((peak > 1 / limit) | (peak == 0)), 1.0, _scale_for(xp, peak))
     factors = zero_unless(xp, squares != 0, scale / scales)
     return sum_over(xp, squares * factors * factors, axes), scale
-
-
-def extremes(x: Array) -> tuple[float, float]:
-    """Of a NumPy array that isn't empty; NaN if it holds that. On a small one, min is slower."""
-    if x.size == 1:
-        return (x.item(),) * 2
-    return x.item(x.argmin()), x.item(x.argmax())
 
 
 def _are_zero(xp: Namespace, x: Array, are_small: Array, axes: Axes) -> bool:

@@ -10,17 +10,10 @@ import numpy as np
 from arrayops._core import torch_bags
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW
+from arrayops._core.indexing import put_rows, search_sorted, sort_with_order, take_rows
 from arrayops._core.inputs import NUMPY
-from arrayops._core.primitives import (
-    arange,
-    placement,
-    put_rows,
-    search_sorted,
-    sort_with_order,
-    take_rows,
-    zero_unless,
-    zeros,
-)
+from arrayops._core.placement import arange, placement, zeros
+from arrayops._core.primitives import zero_unless
 from arrayops._core.rows import update_rows
 from arrayops._core.summation import sum_over
 from arrayops._core.traced_segments import reduce_rows

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 
 from arrayops._core.autodiff import may_be_differentiated
-from arrayops._core.primitives import arange
+from arrayops._core.placement import arange
+from arrayops._core.summation import RUN
 from arrayops._core.tracing import is_eager_torch, is_traced
 from arrayops._core.typing import Array, Namespace
 
-_RUN = 16  # it adds a bag's rows one after another, in the same order each time
-
 
 def can_sum(xp: Namespace, matrix: Array, row_at: Callable[[Array], Array], edges: Array) -> bool:
-    """It has no vmap and no forward or second derivative, and may copy a strided matrix."""
+    """PyTorch's op has no vmap, forward or second derivative, and may copy a strided matrix."""
     return (
         is_eager_torch(xp)
         and matrix is not None
@@ -26,7 +25,10 @@ def can_sum(xp: Namespace, matrix: Array, row_at: Callable[[Array], Array], edge
 def sum_slices(
     xp: Namespace, matrix: Array, row_at: Callable[[Array], Array], edges: Array, length: int | None
 ) -> Array:
-    """As in `reduce_slices`. Long slices are cut into runs, whose sums are the next rows."""
+    """As in `reduce_slices`.
+
+    PyTorch adds a bag's rows one after another, so long slices go in runs, and then runs of those.
+    """
     from torch.nn.functional import embedding_bag
 
     def sums(rows: Array, index: Array, edges: Array) -> Array:
@@ -38,10 +40,10 @@ def sum_slices(
     else:
         count, longest = length * (edges.shape[0] - 1), length
     rows, index = matrix, row_at(first + arange(xp, count, like=edges))
-    while longest > 2 * _RUN:
-        grid = arange(xp, -(-index.shape[0] // _RUN), like=edges) * _RUN
+    while longest > 2 * RUN:
+        grid = arange(xp, -(-index.shape[0] // RUN), like=edges) * RUN
         rows = sums(rows, index, xp.sort(xp.concat([edges, grid])))
         # Before an edge lie the other edges, and the points of the grid that are smaller.
-        edges = arange(xp, edges.shape[0], like=edges) + (edges + _RUN - 1) // _RUN
-        index, longest = arange(xp, rows.shape[0], like=edges), longest // _RUN + 2
+        edges = arange(xp, edges.shape[0], like=edges) + (edges + RUN - 1) // RUN
+        index, longest = arange(xp, rows.shape[0], like=edges), longest // RUN + 2
     return sums(rows, index, edges)

@@ -6,12 +6,12 @@ from functools import partial
 
 import array_api_compat as compat
 
+from arrayops._core.control_flow import compiled
 from arrayops._core.dtypes import dtype_of
-from arrayops._core.primitives import arange, search_sorted, take_rows
-from arrayops._core.tracing import compiled
+from arrayops._core.indexing import search_sorted, take_rows
+from arrayops._core.placement import arange
+from arrayops._core.summation import RUN
 from arrayops._core.typing import Array, Namespace
-
-_RUN = 16  # terms that may be added one after another
 
 
 def reduce_rows(xp: Namespace, rows: Array, edges: Array, is_max: bool) -> Array:
@@ -30,7 +30,7 @@ def _reduce_rows(xp: Namespace, is_max: bool, rows: Array, edges: Array) -> Arra
         return by_scanning(rows, keys, edges)
     from jax import lax
 
-    # Elsewhere a scatter uses atomics, whose order changes from run to run.
+    # Off the CPU a scatter uses atomics, whose order changes from run to run.
     by_scattering = partial(_by_scattering, xp)
     return lax.platform_dependent(rows, keys, edges, cpu=by_scattering, default=by_scanning)
 
@@ -40,11 +40,11 @@ def _by_scattering(xp: Namespace, rows: Array, keys: Array, edges: Array) -> Arr
     count = edges.shape[0] - 1
     sums = xp.zeros((count, rows.shape[1]), rows.dtype)
     keys = xp.where(keys == 0, count, keys - 1)  # an index past the end is dropped
-    while (length := rows.shape[0]) > _RUN:
+    while (length := rows.shape[0]) > RUN:
         # A run of positions has late rows of one slice at most: that of its first position.
-        is_late = xp.concat([xp.zeros(_RUN, bool), keys[_RUN:] == keys[:-_RUN]]) & (keys < count)
+        is_late = xp.concat([xp.zeros(RUN, bool), keys[RUN:] == keys[:-RUN]]) & (keys < count)
         sums = sums.at[xp.where(is_late, count, keys)].add(rows, mode="drop")
-        runs, keys = xp.where(is_late, xp.arange(length) // _RUN, length), keys[::_RUN]
+        runs, keys = xp.where(is_late, xp.arange(length) // RUN, length), keys[::RUN]
         rows = xp.zeros((len(keys), rows.shape[1]), rows.dtype).at[runs].add(rows, mode="drop")
     return sums.at[keys].add(rows, mode="drop")
 

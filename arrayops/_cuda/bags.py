@@ -10,14 +10,13 @@ from arrayops._core.dtypes import INT64, DType, accumulator, dtype_of, real_part
 from arrayops._core.ids import Lookup
 from arrayops._core.inputs import NUMPY
 from arrayops._core.typing import Array
-from arrayops._cuda import memory, scatter, segments
+from arrayops._cuda import memory, scatter, segments, structs
 from arrayops._cuda.elementwise import deliver
 from arrayops._cuda.ids import DeviceIds
 from arrayops._cuda.launch import Launch, flat_step, prepare, template
 from arrayops._cuda.layout import Axis, Operand, dense, describe, pack_width, planner
 
 _SUMMARY_BYTES = 16
-_RANKED_BYTES = 16
 
 
 class Members(NamedTuple):
@@ -104,7 +103,7 @@ def plan(
     sums_bytes, scalar_bytes = width * working.itemsize, _scalar(working, weight).itemsize
     state_bytes = {
         "MEAN": sums_bytes + scalar_bytes,
-        "WINNERS": width * _RANKED_BYTES,
+        "WINNERS": width * structs.RANKED_BYTES,
         "DIVISORS": scalar_bytes,
     }
     packs, longest = length // width, positions if edge else positions // bags

@@ -10,10 +10,10 @@ import numpy as np
 
 from arrayops._core.dtypes import FLOAT64, DType, accumulator, dtype_of, real_part, recognise
 from arrayops._core.leaves import Leaves
-from arrayops._core.out import are_apart
+from arrayops._core.overlap import are_apart
 from arrayops._core.scaling import SMALLEST_FACTOR
 from arrayops._core.typing import Array
-from arrayops._cuda import batches, memory, reduce
+from arrayops._cuda import batches, memory, reduce, structs
 from arrayops._cuda.batches import Batch
 from arrayops._cuda.elementwise import deliver
 from arrayops._cuda.launch import Launch, prepare
@@ -31,10 +31,10 @@ def global_norm(_: Array, leaves: Leaves) -> Array:
     id_natives = tuple(one.dtype for one in ids)
     sums, finish, size = plan_norm(leaves.natives, id_natives, tuple(map(_size, arrays)), real)
     result, partials = memory.empty((), real), memory.scratch(size)
-    written = partials.ptr
+    written, state_bytes = partials.ptr, structs.squares(real).itemsize
     for batch in sums:
         batch(written, addresses)
-        written += batch.launch.grid[0] * 2 * real.itemsize
+        written += batch.launch.grid[0] * state_bytes
     reduce.run(finish, result, partials)
     return result
 
@@ -63,7 +63,7 @@ def clip(norm: Array, leaves: Leaves, max_norm: float, *, out: list[Array] | Non
     clips, natives, starts, size = plan_clip(
         leaves.natives, tuple(map(_size, arrays)), dtype_of(norm)
     )
-    if out and _can_write(out, arrays, natives):
+    if out and are_writable(out, arrays, natives):
         results = out
     else:  # one allocation, as one for each array would take longer than the clipping
         buffer = memory.scratch(max(size, 1))
@@ -110,7 +110,7 @@ def _as_reals(natives: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[list[DT
     return list(map(real_part, own)), counts
 
 
-def _can_write(outs: list[Array], arrays: list[Array], natives: list[Any]) -> bool:
+def are_writable(outs: list[Array], arrays: list[Array], natives: list[Any]) -> bool:
     """Whether each `out` lies as its array does, and on nothing but perhaps that very array."""
     spans = []
     for out, x, native in zip(outs, arrays, natives, strict=True):

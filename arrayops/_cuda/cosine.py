@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from arrayops._core.dtypes import DType, accumulator, promote
 from arrayops._core.shapes import broadcast_axes, lined_up_shape, reduced_shape
 from arrayops._core.typing import Array, Axes, Shape
-from arrayops._cuda import cosine_one_y, reduce, vectors
+from arrayops._cuda import cosine_one_y, reduce, structs, vectors
 from arrayops._cuda.elementwise import deliver
 from arrayops._cuda.launch import Launch, Step, prepare, template
 from arrayops._cuda.layout import Element, Operand, Struct, dense, describe, planner, reshaped
@@ -20,8 +20,7 @@ _FILE = "cosine_gradients.cu"
 
 @cache
 def cosine_op(real: DType, result: Element) -> reduce.Reduction:
-    moments = Struct(template("Moments", real), 5 * real.itemsize)
-    return reduce.Reduction("cosine.cu", template("Cosine", real, result), moments)
+    return reduce.Reduction("cosine.cu", template("Cosine", real, result), structs.moments(real))
 
 
 @entry_point
@@ -53,11 +52,6 @@ def cos_sim_grad(
     given = describe(x), describe(y), describe(dout), describe(dx), describe(dy)
     plan_gradient(full, axis, keepdims, x_dtype, y_dtype, *given)(x, y, dout, dx, dy)
     return deliver(dx, out[0]), deliver(dy, out[1])
-
-
-@entry_point
-def hand_over(result: Array, *, out: Array | None) -> Array:
-    return deliver(result, out)
 
 
 # Positions among the arrays of a BroadcastPlan. GEOMETRY has a Geometry for each pair, or is null.

@@ -69,6 +69,12 @@ def deliver(result: Array, out: Array | None, mask: Array | None = None) -> Arra
     return out
 
 
+@memory.entry_point
+def copy_into(result: Array, *, out: Array | None) -> Array:
+    """`deliver`, for callers outside this package."""
+    return deliver(result, out)
+
+
 def _fill(op: Op, out: Array, inputs: tuple[Array, ...], mask: Array | None, keep: bool) -> None:
     if mask is not None:
         op = op._replace(name=template("KeepUnless" if keep else "ZeroUnless", op.name))

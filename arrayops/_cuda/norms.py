@@ -8,10 +8,10 @@ import numpy as np
 
 from arrayops._core.dtypes import FLOAT32, FLOAT64, DType, accumulator, dtype_of, real_part
 from arrayops._core.typing import Array, Axes, Shape
-from arrayops._cuda import reduce
+from arrayops._cuda import reduce, structs
 from arrayops._cuda.elementwise import Op, deliver, elementwise
 from arrayops._cuda.launch import OPTIONS, Launch, prepare, program, template
-from arrayops._cuda.layout import WORD_BYTES, Operand, Struct, dense, describe, merged_axes, planner
+from arrayops._cuda.layout import WORD_BYTES, Operand, dense, describe, merged_axes, planner
 from arrayops._cuda.memory import entry_point, target
 
 # The 16-byte items that one block of the ReductionKernel reads from each half of the array.
@@ -26,11 +26,10 @@ _STATE_CARRIERS = {FLOAT32: np.uint64, FLOAT64: np.complex128}
 @lru_cache(maxsize=256)
 def norm_op(real: DType, result: DType, eps: float | None = None) -> reduce.Reduction:
     """The squared norm if `eps` is None."""
-    squares = Struct(template("Squares", real), 2 * real.itemsize)
     return reduce.Reduction(
         "norms.cu",
         template("SquaredNorm" if eps is None else "Norm", real, result),
-        squares,
+        structs.squares(real),
         eps or 0.0,
     )
 

@@ -8,6 +8,7 @@ import cupy
 from arrayops._core.call import Call
 from arrayops._core.dtypes import INT64, DType, accumulator
 from arrayops._core.ids import Lookup
+from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array, Shape
 from arrayops._cuda import keys, memory, segments
 from arrayops._cuda.elementwise import deliver
@@ -78,7 +79,6 @@ def table_gradient(
     bags: InBags | None = None,
     of_bags: tuple[Any, ...] = _NO_BAGS,
 ) -> Any:
-    """The dense gradient, or the ids and values of the sparse one."""
     width = values.shape[1]
     if sparse and not width:  # the kernel that writes the rows writes the ids
         found, rows = _sparse(
@@ -89,9 +89,9 @@ def table_gradient(
             bags and bags._replace(mode="SUM"),
             of_bags,
         )
-        return found, rows[:, :0]
+        return SparseRows(found, rows[:, :0])
     if sparse:
-        return _sparse(values, ids, working, dtype, bags, of_bags)
+        return SparseRows(*_sparse(values, ids, working, dtype, bags, of_bags))
 
     read = (values, ids.array, *of_bags)
     result = memory.target(out, (ids.rows, width), dtype, *read, contiguous=True)

@@ -8,7 +8,7 @@ from arrayops._core.call import Call
 from arrayops._core.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, DType, dtype_of
 from arrayops._core.exclusions import Exclusions, find_excluded
 from arrayops._core.typing import Array
-from arrayops._cuda import reduce
+from arrayops._cuda import reduce, structs
 from arrayops._cuda.cosine import cosine_op
 from arrayops._cuda.cosine_matrix import UnitRows
 from arrayops._cuda.elementwise import deliver
@@ -25,7 +25,7 @@ _MOST_CONVERTED = 1 << 25  # elements of a table that cuBLAS can't read where it
 _MOST_QUERIES, _MOST_FOR_QUERIES = 1024, 1 << 20  # at once, and their elements or results
 _ENOUGH_THREADS, _USUAL_GROUPS, _GROUPS_TO_A_RESULT = 1 << 18, 16384, 8
 _MOST_COUNTED = 2048  # results that are put in order by counting; more are sorted
-_RANKED_BYTES, _PEAK_BYTES, _PROGRESS_BYTES = 16, 8, 16
+_PEAK_BYTES, _PROGRESS_BYTES = 8, 16
 _BFLOAT16 = DTYPES["bfloat16"]
 # The most that narrow input changes a cosine by. For float32 that is two sides cut to TF32; a half
 # table is exact, and this is twice the rounding of the query, which leaves room for subnormals.
@@ -185,8 +185,8 @@ def plan(
             groups * _PEAK_BYTES,
             summits * FLOAT32.itemsize,
             _PROGRESS_BYTES,
-            (most + k) * _RANKED_BYTES,
-            k * _RANKED_BYTES,
+            (most + k) * structs.RANKED_BYTES,
+            k * structs.RANKED_BYTES,
         )
     ]
 

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 
 from arrayops._core.dtypes import DType, accumulator, real_part
 from arrayops._core.typing import Array, Axes
-from arrayops._cuda import vectors
+from arrayops._cuda import structs, vectors
 from arrayops._cuda.elementwise import deliver
 from arrayops._cuda.launch import template
 from arrayops._cuda.layout import Struct, describe
@@ -19,8 +19,7 @@ def divisor_op(
     """An op of units.cu whose factors are a Divisor."""
     real = accumulator(real_part(dtype))
     inputs = {"Normalize": 1, "NormGrad": 2, "MaskedNormGrad": 3}[name]
-    squares = Struct(template("Squares", real), 2 * real.itemsize)
-    reduction = Reduction("units.cu", template(name, real, *flags), squares, eps)
+    reduction = Reduction("units.cu", template(name, real, *flags), structs.squares(real), eps)
     divisor = Struct(template("Divisor", real), 3 * real.itemsize)
     return vectors.VectorMap(reduction, divisor, real, inputs, folded=max(inputs - 1, 1))
 
@@ -29,7 +28,7 @@ def divisor_op(
 def gradient_op(dtype: DType, *, passes_nan: bool = False) -> vectors.VectorMap:
     real = accumulator(real_part(dtype))
     name = template("NormalizeGrad", real, passes_nan)
-    reduction = Reduction("units.cu", name, Struct(template("Moments", real), 5 * real.itemsize))
+    reduction = Reduction("units.cu", name, structs.moments(real))
     return vectors.VectorMap(reduction, Struct(f"{name}::Result", 6 * real.itemsize), real, 2, 2)
 
 

@@ -7,10 +7,10 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["bags", "clipping", "elements", "matrices", "tables", "vectors"]
+__all__ = ["bags", "clipping", "elements", "lookups", "matrices", "search", "vectors"]
 
 if TYPE_CHECKING:
-    from arrayops._dask import bags, clipping, elements, matrices, tables, vectors
+    from arrayops._dask import bags, clipping, elements, lookups, matrices, search, vectors
 
 
 def __getattr__(name: str) -> ModuleType:

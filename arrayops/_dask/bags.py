@@ -10,16 +10,16 @@ import numpy as np
 from arrayops import _bags
 from arrayops._core import dtypes
 from arrayops._core.bags import Bags, find_edges, read_bags
-from arrayops._core.call import Call, begin
+from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.ids import Lookup
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array, Mode, Shape
-from arrayops._dask.blocks import cast, joined, stand_in
+from arrayops._dask.blocks import call_beside, cast, joined, stand_in
 from arrayops._dask.chunks import Chunks, edges_of, even_parts
-from arrayops._dask.exchange import distinct
 from arrayops._dask.graph import Grid, grid_of
-from arrayops._dask.tables import Table
+from arrayops._dask.sparse_rows import distinct
+from arrayops._dask.table import Table
 
 
 class _Blocks(NamedTuple):
@@ -77,7 +77,7 @@ def _in_lazy_bags(
 
 
 def _checked_edges(op: str, ids: int, indptr: Array) -> Array:
-    call, _ = begin(op, indptr=indptr)
+    call = call_beside(op, indptr)
     return find_edges(call, read_bags(call, (ids,), indptr))[0]
 
 

@@ -34,8 +34,13 @@ def meta_for(call: Call, ndim: int, dtype: DType) -> Array:
     return zeros((0,) * ndim, dtype, like=call.meta)
 
 
+def call_beside(op: str, block: Array) -> Call:
+    """For a task that takes one of an op's own steps, such as the check of its ids."""
+    return begin(op, block=zeros((0,), dtypes.INT64, like=block))[0]  # type: ignore[no-any-return]
+
+
 def moved_beside(x: Array, meta: Array) -> Array:
-    return begin("", meta=meta)[0].from_host(x)
+    return call_beside("", meta).from_host(x)
 
 
 def cast(x: Array, dtype: DType) -> Array:
@@ -44,7 +49,7 @@ def cast(x: Array, dtype: DType) -> Array:
         return dtypes.astype(NUMPY, x, dtype)
     if dtypes.dtype_of(x) is dtype:
         return x
-    return _cuda.cosine.hand_over(x, out=zeros(x.shape, dtype, like=x))
+    return _cuda.elementwise.copy_into(x, out=zeros(x.shape, dtype, like=x))
 
 
 def stand_in(shape: Shape, dtype: DType, like: Array) -> Array:

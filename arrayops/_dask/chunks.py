@@ -51,7 +51,7 @@ def even_parts(size: int, count: int) -> Shape:
 
 
 def cut(call: Call, x: Array, chunks: Chunks) -> Array:
-    """A Dask array with these chunks, but for one of length 1 along any axis that it repeats on."""
+    """`x` as a Dask array in these chunks. An axis that it repeats along keeps its length of 1."""
     shape = padded_shape(x.shape, len(chunks))
     own = tuple(
         sizes if sum(sizes) == size else (1,) for sizes, size in zip(chunks, shape, strict=True)
@@ -70,3 +70,7 @@ def cut(call: Call, x: Array, chunks: Chunks) -> Array:
 def chunks_of(*arrays: Array | None) -> Chunks:
     """The common chunks of arrays that broadcast together."""
     return common_chunks(broadcast_shape(*(x.shape for x in arrays if x is not None)), *arrays)
+
+
+def row_chunks(x: Array) -> Chunks:
+    return limited(chunks_of(x), x.itemsize, whole=(1,))

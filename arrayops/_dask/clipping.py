@@ -8,7 +8,7 @@ import numpy as np
 from arrayops import _clipping
 from arrayops._core.dtypes import DType, dtype_of
 from arrayops._core.leaves import Leaves, read_leaves
-from arrayops._core.moments import Sums
+from arrayops._core.long_vectors import Sums
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import choose_route
 from arrayops._core.typing import Array

@@ -13,15 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayops._core import dtypes
-from arrayops._core.ids import NO_ROW
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array
-from arrayops._dask.blocks import joined, stand_in, zeros
 from arrayops._dask.chunks import edges_of, even_parts
 from arrayops._dask.graph import MOST_MERGED, Graph, Ref, inline
-from arrayops._embedding import embedding, embedding_grad
-from arrayops._sparse import scatter_add
+from arrayops._dask.sparse_rows import chained, summed
+from arrayops._embedding import embedding
 
 # A task takes its sources whole if they are this small together. Otherwise its share of each is
 # cut out where that lies, by a task of its own.
@@ -81,6 +78,7 @@ def _exchange(
     held = {range(count): list(sources)}
     for left in range(stages, 0, -1):
         each, pieces = size / sum(map(len, held.values())), {}
+        # Each stage divides the number of sources, and that of their receivers, by an equal root.
         for receivers, own in held.items():
             batches = _split(own, math.ceil(len(own) ** (1 - 1 / left)))
             is_small = each * len(batches[0]) <= _TAKEN_WHOLE_BYTES
@@ -98,13 +96,6 @@ def _exchange(
 def _split(items: Any, count: int) -> list[Any]:
     edges = edges_of(even_parts(len(items), min(count, len(items))))
     return [items[start:stop] for start, stop in pairwise(edges)]
-
-
-def distinct(index: Array) -> tuple[Array, Array]:
-    """The rows that `index` names, in order, and `index` as positions among those."""
-    ids, places = np.unique(index.reshape(-1), return_inverse=True)
-    gaps = int(np.count_nonzero(ids[:1] == NO_ROW))
-    return ids[gaps:], places.reshape(index.shape) - gaps
 
 
 def _union(ids: list[Array]) -> Array:
@@ -137,23 +128,5 @@ def _span(ids: Array, start: int, stop: int) -> slice:
     return slice(*np.searchsorted(ids, np.asarray([start, stop], like=ids)).tolist())
 
 
-def chained(pieces: list[SparseRows]) -> SparseRows:
-    return SparseRows(*(joined(list(part)) for part in zip(*pieces, strict=True)))
-
-
 def _values(pieces: list[SparseRows]) -> Array:
     return chained(pieces).values
-
-
-def summed(pieces: list[SparseRows]) -> SparseRows:
-    return sum_by_id(*chained(pieces), dtypes.dtype_of(pieces[0].values), pieces[0].values.shape[1])
-
-
-def sum_by_id(index: Array, values: Array, working: dtypes.DType, width: int) -> SparseRows:
-    """The sum of the rows of `values` for each checked id."""
-    if working.is_floating:
-        table = stand_in((int(index.max()) + 1 if index.size else 0, width), working, like=index)
-        return embedding_grad(table, index, values, bounds="zero", sparse=True)
-    ids, places = distinct(index)
-    sums = zeros((len(ids), width), working, like=index)
-    return SparseRows(ids, scatter_add(sums, places, values, bounds="zero"))

@@ -12,13 +12,22 @@ import platform
 import threading
 from collections.abc import Iterator
 
-# mallopt's parameter, the variable that sets it, its default, and its value during a task
-_SETTINGS = [
-    (-1, "MALLOC_TRIM_THRESHOLD_", 1 << 17, 1 << 25),
-    (-3, "MALLOC_MMAP_THRESHOLD_", 1 << 17, 1 << 22),
-]
-_IS_TRIMMED = "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc"
-_mallopt = ctypes.CDLL(None).mallopt if _IS_TRIMMED else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_DEFAULT_MMAP_THRESHOLD = 1 << 17
+_IN_A_TASK = {_M_TRIM_THRESHOLD: 1 << 25, _M_MMAP_THRESHOLD: 1 << 22}
+
+
+def _nannys_settings() -> dict[int, int]:
+    """Empty unless they are all that has been set, so that a user's own tuning stands."""
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    is_low = trim.isdecimal() and int(trim) < _IN_A_TASK[_M_TRIM_THRESHOLD]
+    if not is_low or "MALLOC_MMAP_THRESHOLD_" in os.environ or platform.libc_ver()[0] != "glibc":
+        return {}
+    return {_M_TRIM_THRESHOLD: int(trim), _M_MMAP_THRESHOLD: _DEFAULT_MMAP_THRESHOLD}
+
+
+_USUAL = _nannys_settings()
+_libc = ctypes.CDLL(None) if _USUAL else None
 _lock, _running = threading.Lock(), 0
 
 
@@ -33,9 +42,8 @@ def keeping_freed_memory() -> Iterator[None]:
 
 def _count(change: int) -> None:
     global _running
-    if _mallopt:
+    if _libc:
         with _lock:
             _running += change
-            for parameter, variable, default, lifted in _SETTINGS:
-                usual = min(int(os.environ.get(variable, default)), 2**31 - 1)
-                _mallopt(parameter, max(usual, lifted) if _running else usual)
+            for parameter, value in (_IN_A_TASK if _running else _USUAL).items():
+                _libc.mallopt(parameter, value)

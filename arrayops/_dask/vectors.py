@@ -16,9 +16,9 @@ from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.evaluate import from_sums, sums_of
 from arrayops._core.inputs import NUMPY
-from arrayops._core.moments import Sums, Vectors
+from arrayops._core.long_vectors import Sums
+from arrayops._core.moments import Vectors
 from arrayops._core.out import Result
-from arrayops._core.routes import choose_route
 from arrayops._core.scaling import are_safe_squares
 from arrayops._core.shapes import broadcast_axes, broadcast_shape, padded_shape
 from arrayops._core.typing import Array, Axes
@@ -38,21 +38,21 @@ def per_vector(
     others: Sequence[Array],
     *results: Result,
 ) -> list[Array]:
-    """As on NumPy. `op` is the public one, set to keep the axes that it reduces."""
+    """Like `evaluate.per_vector`. `op` is the public one, set to keep the axes that it reduces."""
     sides, mask, axes, _ = vectors
     graph, chunks = Graph(call), chunks_of(mask, *sides, *others)
     grids = [graph.blocks(x, chunks) for x in (mask, *sides, *others)]
     # Blocks that are still to be added up must not be rounded to a half type.
-    own = [dtypes.accumulator(one.dtype) if one.reduced else one.dtype for one in results]
+    held = [dtypes.accumulator(one.dtype) if one.reduced else one.dtype for one in results]
     if all(len(chunks[axis]) == 1 for axis in axes):
-        found = graph.each("block", partial(_call_op, op, own), *grids)
+        found = graph.each("block", partial(_call_op, op, held), *grids)
     else:
         real = working_dtype(call, vectors.real)
         sums = merged_sums(graph, grids[: 1 + len(sides)], axes, real)
         if results[0].reduced == axes:
             found = graph.each("finish", partial(_finish, formula, axes, results[0].dtype), sums)
         else:
-            found = graph.each("block", partial(_map, formula, axes, own), sums, *grids)
+            found = graph.each("block", partial(_map, formula, axes, held), sums, *grids)
     return [
         _delivered(graph, found if len(results) == 1 else graph.item(found, index), chunks, one)
         for index, one in enumerate(results)
@@ -95,9 +95,9 @@ def _rounded(dropped: Axes, dtype: DType, x: Array) -> Array:
     return cast(x, dtype).squeeze(dropped)
 
 
-def _call_op(op: Callable[..., Any], own: list[DType], mask: Array, *operands: Array) -> Any:
-    if len(own) > 1:  # each gradient takes the dtype of its side
-        x, y = map(cast, operands, own)
+def _call_op(op: Callable[..., Any], held: list[DType], mask: Array, *operands: Array) -> Any:
+    if len(held) > 1:  # each gradient takes the dtype of its side
+        x, y = map(cast, operands, held)
         operands = x, y, *operands[2:]
     return op(*operands) if mask is None else op(*operands, where=mask)
 
@@ -129,15 +129,17 @@ def _finish(formula: Formula, axes: Axes, dtype: DType, sums: Sums) -> Array:
 
 
 def _map(
-    formula: Formula, axes: Axes, own: list[DType], sums: Sums, mask: Array, *operands: Array
+    formula: Formula, axes: Axes, held: list[DType], sums: Sums, mask: Array, *operands: Array
 ) -> Any:
+    """The formula on a block of cut vectors. Its results come in the dtypes that are `held`."""
     count, real = len(sums.squares), dtypes.dtype_of(sums.squares[0])
     vectors = _vectors(axes, real, mask, operands[:count])
     others = [_widened(x, real) for x in operands[count:]]
     shapes = [side.shape for side in vectors.sides]
     xp, full = compat.array_namespace(*operands), broadcast_shape(*shapes)
+    # In the standard's namespace, CuPy's arrays run the formula and not a kernel.
     call = Call("", xp, "x", operands[0], operands[0])
-    choose_route(call, real, full)
+    call.uses_blocks = xp is NUMPY
     results = [
         Result(
             shape,
@@ -146,8 +148,8 @@ def _map(
             mask,
             broadcast_axes(shape, full),
         )
-        for side, shape, dtype in zip(vectors.sides, shapes, own, strict=False)
+        for side, shape, dtype in zip(vectors.sides, shapes, held, strict=False)
     ]
     found = evaluate.per_vector(call, formula, vectors, others, *results, sums=sums)
-    found = list(map(cast, found, own))
+    found = list(map(cast, found, held))
     return found[0] if len(found) == 1 else found

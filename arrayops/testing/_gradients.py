@@ -9,7 +9,7 @@ import numpy as np
 
 from arrayops._core.dtypes import recognise
 from arrayops._core.inputs import type_name
-from arrayops._core.primitives import placement
+from arrayops._core.placement import placement
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array
 from arrayops.testing._arrays import to_numpy

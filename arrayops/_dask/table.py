@@ -1,4 +1,4 @@
-"""Lookups, their gradient and `scatter_add` on Dask.
+"""A table's side of a call with ids.
 
 A chunk of ids gets a small table of just the rows that it names, and sends back a gradient of
 just those. Chunks of the table's columns are independent.
@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from arrayops import _embedding, _sparse
+from arrayops import _embedding
 from arrayops._core import dtypes
-from arrayops._core.call import Call, begin
+from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.ids import Lookup, find_rows
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array, Shape
-from arrayops._dask import exchange
-from arrayops._dask.blocks import cast, stand_in, zeros
+from arrayops._dask import exchange, sparse_rows
+from arrayops._dask.blocks import call_beside, cast, stand_in
 from arrayops._dask.chunks import Chunks, chunks_of, common_chunks, edges_of, limited
 from arrayops._dask.graph import Graph, Grid, grid_of, inline
 
@@ -38,7 +38,7 @@ class Table:
         self.edges, self.widths = edges_of(self.chunks[0]), self.chunks[1]
 
     def id_chunks(self, shape: Shape, working: DType, *arrays: Array, whole: Shape = ()) -> Chunks:
-        """For arrays that have a last axis beside those of the ids. A chunk's rows must fit too."""
+        """Chunks for ids, whose rows fit Dask's limit. The `arrays` have one more axis."""
         chunks = common_chunks((*shape, -1), *arrays)[:-1]
         return limited(chunks, max(self.widths) * working.itemsize, whole)
 
@@ -54,14 +54,13 @@ class Table:
         graph, blocks = self.graph, self.graph.blocks(self.array, self.chunks)
         if len(blocks) == 1:
             return blocks[0], index[..., None]
-        found = graph.each("distinct", exchange.distinct, index)
+        found = graph.each("distinct", sparse_rows.distinct, index)
         ids, places = ([inline(operator.getitem, one, k) for one in found.flat] for k in (0, 1))
         row_bytes = max(self.widths) * self.array.itemsize
         sizes = exchange.Sizes(self.edges[-1] * row_bytes, count * row_bytes)
         tables = [grid_of(exchange.fetch(graph, own, self.edges, ids, sizes)) for own in blocks.T]
-        return np.stack(tables, -1).reshape(*index.shape, -1), grid_of(places).reshape(
-            *index.shape, 1
-        )
+        shape = *index.shape, -1
+        return np.stack(tables, -1).reshape(shape), grid_of(places).reshape(shape)
 
     def sent(self, rows: Grid, size: int, finish: Callable[..., Any], *grids: Grid) -> Grid:
         """`finish(pieces, first row, last row + 1, *blocks)` for each block of the table.
@@ -97,54 +96,23 @@ class Table:
             self.graph.blocks(values, (*chunks, self.widths)),
         )
         rows = self.graph.each(
-            "block", exchange.sum_by_id, *blocks, grid_of([working]), grid_of(self.widths)
+            "block", sparse_rows.sum_by_id, *blocks, grid_of([working]), grid_of(self.widths)
         )
         return rows, math.prod(shape) * sum(self.widths) * working.itemsize
 
 
 def _checked(op: str, lookup: Lookup, ids: Array, origin: Shape) -> Array:
-    call, _ = begin(op, ids=zeros((0,), dtypes.INT64, like=ids))
+    call = call_beside(op, ids)
     found = find_rows(call, replace(lookup, ids=ids, xp=call.xp, origin=origin))
     return found.index.reshape(ids.shape)
 
 
 def _dense(dtype: DType, pieces: list[SparseRows], start: int, stop: int) -> Array:
-    ids, values = exchange.chained(pieces)
+    ids, values = sparse_rows.chained(pieces)
     table = stand_in((stop - start, values.shape[1]), dtypes.dtype_of(values), like=values)
     return cast(_embedding.embedding_grad(table, ids - start, values, bounds="zero"), dtype)
 
 
 def _distinct_rows(dtype: DType, pieces: list[SparseRows], *_: int) -> SparseRows:
-    ids, values = exchange.summed(pieces)
+    ids, values = sparse_rows.summed(pieces)
     return SparseRows(ids, cast(values, dtype))
-
-
-def embedding(call: Call, array: Array, lookup: Lookup) -> Array:
-    table, dtype = Table(call, array), dtypes.dtype_of(array)
-    chunks = table.id_chunks(lookup.ids.shape, dtype, lookup.ids[..., None])
-    look_up = partial(_embedding.embedding, bounds="zero")
-    found = table.graph.each(
-        "block", look_up, *table.fetched(table.checked(lookup, chunks), lookup.ids.size)
-    )
-    return table.graph.array(found, (*chunks, table.widths), dtype)
-
-
-def embedding_grad(
-    call: Call, array: Array, lookup: Lookup, dout: Array, dtype: DType, sparse: bool
-) -> Array | SparseRows:
-    table = Table(call, array)
-    return table.gradient(*table.summed(lookup, dout, dtypes.accumulator(dtype)), dtype, sparse)
-
-
-def scatter_add(
-    call: Call, array: Array, lookup: Lookup, values: Array, working: DType, alpha: float
-) -> Array:
-    table = Table(call, array)
-    blocks = table.graph.blocks(array, table.chunks)
-    found = table.sent(*table.summed(lookup, values, working), partial(_updated, alpha), blocks)
-    return table.graph.array(found, table.chunks, dtypes.dtype_of(array))
-
-
-def _updated(alpha: float, pieces: list[SparseRows], start: int, _: int, block: Array) -> Array:
-    ids, values = exchange.chained(pieces)
-    return _sparse.scatter_add(block.copy(), ids - start, values, alpha=alpha, bounds="zero")

@@ -12,9 +12,11 @@ from arrayops._core.arguments import read_dout, read_number
 from arrayops._core.call import Call, begin, is_scalar
 from arrayops._core.dtypes import DType, astype
 from arrayops._core.ids import NO_ROW, RowIndex, find_rows, read_lookup, require_nan
+from arrayops._core.indexing import take_rows
 from arrayops._core.inputs import NUMPY
-from arrayops._core.out import read_out
-from arrayops._core.primitives import beside_table, quietly, take_rows, zero_unless
+from arrayops._core.out import Result, read_out
+from arrayops._core.placement import beside_table
+from arrayops._core.primitives import quietly, zero_unless
 from arrayops._core.routes import choose_route
 from arrayops._core.rows import update_rows
 from arrayops._core.segments import rows_as_terms, sum_by_key
@@ -79,11 +81,11 @@ def scatter_add(
     is_converted = call.xp is NUMPY and not isinstance(given, np.ndarray)
     is_in_place = not (is_converted or call.uses_dask or compat.is_jax_namespace(call.xp))
     out = read_out(call, given, table.shape, dtype, "table") if is_in_place else None
-    route = choose_route(call, working, shape, (table.shape, dtype, out), lookup=lookup)
+    route = choose_route(call, working, shape, Result(table.shape, dtype, out), lookup=lookup)
     if route == "kernels":
         return _cuda.scatter.scatter_add(table, values, call, lookup, working, alpha, out=table)
     if route == "dask":
-        return _dask.tables.scatter_add(call, table, lookup, values, working, alpha)
+        return _dask.lookups.scatter_add(call, table, lookup, values, working, alpha)
     if is_converted:
         given = table = table.copy()
     rows = find_rows(call, lookup)

@@ -1,0 +1,41 @@
+"""New arrays and views, on the device of those that they are used with."""
+
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from arrayops._core.inputs import NUMPY
+from arrayops._core.tracing import is_traced
+from arrayops._core.typing import Array, Namespace
+
+
+def placement(x: Array) -> Any:
+    """The `device=` for a new array that is to be used with `x`."""
+    if type(x) is np.ndarray:
+        return "cpu"
+    if not compat.is_jax_array(x):
+        return compat.device(x)
+    # JAX brings an unplaced array to the others. A sharding would fit only arrays shaped like x.
+    is_placed = not is_traced(x) and x.committed and len(x.devices()) == 1
+    return next(iter(x.devices())) if is_placed else None
+
+
+def beside_table(xp: Namespace, x: Array, table: Array) -> Array:
+    """`x` on the device of `table`. JAX would bring it there only for arithmetic on both."""
+    if compat.is_jax_namespace(xp) and (device := placement(table)) is not None:
+        return xp.asarray(x, device=device)
+    return x
+
+
+def reshape(xp: Namespace, x: Array, shape: tuple[int, ...]) -> Array:
+    """For the steps of small calls: NumPy's function takes five times as long as its method."""
+    return x.reshape(shape) if xp is NUMPY else xp.reshape(x, shape)
+
+
+def zeros(xp: Namespace, shape: tuple[int, ...], like: Array) -> Array:
+    return xp.zeros(shape, dtype=like.dtype, device=placement(like))
+
+
+def arange(xp: Namespace, count: int, like: Array) -> Array:
+    return xp.arange(count, dtype=like.dtype, device=placement(like))

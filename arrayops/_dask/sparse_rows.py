@@ -1,0 +1,36 @@
+"""What tasks do with ids and with pieces of SparseRows."""
+
+import numpy as np
+
+from arrayops._core import dtypes
+from arrayops._core.ids import NO_ROW
+from arrayops._core.results import SparseRows
+from arrayops._core.typing import Array
+from arrayops._dask.blocks import joined, stand_in, zeros
+from arrayops._embedding import embedding_grad
+from arrayops._scatter import scatter_add
+
+
+def distinct(index: Array) -> tuple[Array, Array]:
+    """The rows that `index` names, in order, and `index` as positions among those."""
+    ids, places = np.unique(index.reshape(-1), return_inverse=True)
+    gaps = int(np.count_nonzero(ids[:1] == NO_ROW))
+    return ids[gaps:], places.reshape(index.shape) - gaps
+
+
+def chained(pieces: list[SparseRows]) -> SparseRows:
+    return SparseRows(*(joined(list(part)) for part in zip(*pieces, strict=True)))
+
+
+def summed(pieces: list[SparseRows]) -> SparseRows:
+    return sum_by_id(*chained(pieces), dtypes.dtype_of(pieces[0].values), pieces[0].values.shape[1])
+
+
+def sum_by_id(index: Array, values: Array, working: dtypes.DType, width: int) -> SparseRows:
+    """The sum of the rows of `values` for each checked id."""
+    if working.is_floating:
+        table = stand_in((int(index.max()) + 1 if index.size else 0, width), working, like=index)
+        return embedding_grad(table, index, values, bounds="zero", sparse=True)
+    ids, places = distinct(index)
+    sums = zeros((len(ids), width), working, like=index)
+    return SparseRows(ids, scatter_add(sums, places, values, bounds="zero"))
