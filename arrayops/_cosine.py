@@ -194,7 +194,8 @@ def _cos_sim_grad(xp: Namespace, moments: Moments, dout: Array) -> list[Array]:
 
     def unit_vectors(side: Scaled) -> tuple[Array, Array]:
         inverse = 1 / side.root(xp)
-        return side.values if divides_weights else side.values * inverse, inverse
+        spare = side.values if xp is NUMPY and side.scale is not None else None  # a scaled copy
+        return side.values if divides_weights else multiply(side.values, inverse, spare), inverse
 
     def gradient(own: int) -> Array:
         side, (own_units, inverse), (other_units, other_inverse) = (

@@ -29,8 +29,9 @@ def on_a_cluster(test):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:numba")  # which distributed imports
 @on_a_cluster
 def test_every_op_and_a_bad_id(client, xp, rng):
+    half = "bfloat16" if "numpy" in xp.__name__ else "float16"  # distributed can't send CuPy's
     for case in [*CASES.values(), *OTHER_FORMS]:
-        for dtype, width in (("float32", -1), ("bfloat16", 3)):
+        for dtype, width in (("float32", -1), (half, 3)):
             args = case.arguments(rng, (9, 5), dtype)
             given = (da.from_array(make(xp, x), (4, width, -1)[: x.ndim], name=False) for x in args)
             results = tuple(map(xp.asarray, dask.compute(*as_tuple(case.op(*given)))))
