@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from arrayops import _cuda, _dask
@@ -27,9 +28,11 @@ from arrayops._core.primitives import multiply, opaque, quietly
 from arrayops._core.results import SparseRows
 from arrayops._core.routes import Route, choose_route, is_rehearsal
 from arrayops._core.scaling import SMALLEST_FACTOR, are_safe_squares
-from arrayops._core.tracing import may_look
+from arrayops._core.tracing import is_on_gpu, may_look
 from arrayops._core.typing import Array, Namespace
 from arrayops._norms import l2_norm_formula
+
+_JOINED_ON_CPU, _JOINED_ON_GPU = 1 << 20, 1 << 26  # elements
 
 
 def global_norm(arrays: Any, /) -> Array:
@@ -139,9 +142,26 @@ def _global_norm(
         if are_safe_squares(squares):
             found.append([squares, np.ones_like(squares)])
             arrays = [x for x, is_joined in zip(arrays, are_joined, strict=True) if not is_joined]
+    elif compat.is_torch_namespace(xp):
+        arrays = _joined_tensors(xp, arrays)
     found += [sums_of(xp, Vectors((x,), None, tuple(range(x.ndim)), real)).arrays for x in arrays]
     parts = Sums.from_arrays([xp.concat(one, axis=None) for one in zip(*found, strict=True)])
     return norm_from_sums(xp, parts, unchecked_ids)
+
+
+def _joined_tensors(xp: Namespace, tensors: list[Array]) -> list[Array]:
+    """Small tensors of one dtype as one, as a copy costs less than the steps for each."""
+    most = _JOINED_ON_GPU if is_on_gpu(tensors[0]) else _JOINED_ON_CPU
+    groups: list[list[Array]] = []
+    for dtype in dict.fromkeys(x.dtype for x in tensors):
+        size = math.inf
+        for x in (x for x in tensors if x.dtype == dtype):
+            if size + x.numel() > most:
+                size = 0
+                groups.append([])
+            groups[-1].append(x)
+            size += x.numel()
+    return [group[0] if len(group) == 1 else xp.concat(group, axis=None) for group in groups]
 
 
 def norm_from_sums(xp: Namespace, parts: Sums, unchecked_ids: list[Array]) -> Array:

@@ -13,7 +13,7 @@ from arrayops import _costs as costs
 from arrayops._core.inputs import as_any_array
 from arrayops._core.routes import Choice, Rehearsed, Route, is_rehearsal
 from arrayops._core.threads import thread_count
-from arrayops._core.tracing import is_on_host, is_traced
+from arrayops._core.tracing import is_on_gpu, is_traced
 from arrayops._core.typing import Array
 
 _ROUTES = {
@@ -132,7 +132,7 @@ def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     given = costs.array_arguments(op, args, kwargs)
     arrays = {name: as_any_array(call.op, name, value)[1] for name, value in given.items()}
     first, sparse = call.first if call.meta is None else call.meta, bool(kwargs.get("sparse"))
-    may_wait = route != "dask" and not is_traced(first) and not is_on_host(first)
+    may_wait = route == "kernels" or (is_on_gpu(first) and not is_traced(first))
     library = call.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
     return Explanation(
         op.__name__,

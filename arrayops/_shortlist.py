@@ -29,11 +29,12 @@ from arrayops._core.results import TopK
 from arrayops._core.rows import slices, update_rows
 from arrayops._core.scaling import Scaled, are_safe_norms, scaled_vectors
 from arrayops._core.summation import sum_of_products
-from arrayops._core.tracing import is_traced, needs_fixed_shapes
+from arrayops._core.tracing import is_on_gpu, is_traced, needs_fixed_shapes
 from arrayops._core.typing import Array, Namespace
 from arrayops._cosine import cosine_formula
 
 _PIECE = 1 << 22  # elements in any one temporary
+_GPU_PIECE = 1 << 27  # with fewer, a GPU would mostly wait for launches
 _MOST_ROWS = 1 << 20  # at once
 _QUERIES_AT_ONCE = 256
 # For this many queries, NumPy finds norms and products in one pass over the table, on our threads.
@@ -73,6 +74,7 @@ class Search:
         xp, (count, width) = self.xp, queries.shape
         found = self.nothing(count, like=table)
         barred = 0 if excluded is None else excluded.shape[1]
+        piece = _GPU_PIECE if is_on_gpu(table) else _PIECE
         at_once = min(_PIECE // 4 // max(width, self.k, barred, 1), _QUERIES_AT_ONCE)
         for rows in slices(count if self.k else 0, at_once):
             exact = astype(xp, queries[rows, :], self.working)
@@ -87,7 +89,7 @@ class Search:
                 partial(self.improve, some),
                 self.nothing(exact.shape[0], like=table),
                 (table, norms, mask),
-                min(max(_PIECE // max(exact.shape[0], 1 if is_streamed else width), 1), _MOST_ROWS),
+                min(max(piece // max(exact.shape[0], 1 if is_streamed else width), 1), _MOST_ROWS),
             )
             indices = xp.where(values == -math.inf, -1, indices)
             found = TopK(

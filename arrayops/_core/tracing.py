@@ -55,6 +55,15 @@ def known(condition: Array) -> bool | None:
         raise
 
 
+def is_on_gpu(x: Array) -> bool:
+    """Of a PyTorch or JAX array. One that JAX traces is taken to be on its default device."""
+    if not compat.is_jax_array(x):
+        return bool(compat.is_torch_array(x) and x.is_cuda)
+    import jax
+
+    return bool(jax.default_backend() == "gpu") if is_traced(x) else not is_on_host(x)
+
+
 def is_on_host(x: Array) -> bool:
     """Whether values can be read now, with no wait for a GPU."""
     if compat.is_jax_array(x):
