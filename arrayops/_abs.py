@@ -11,7 +11,7 @@ from arrayops._core.dtypes import DType, astype
 from arrayops._core.evaluate import elementwise
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, read_out
-from arrayops._core.primitives import clear, extremes, sign, times_sign, zero_unless
+from arrayops._core.primitives import clear, extremes, multiply, sign, times_sign, zero_unless
 from arrayops._core.routes import choose_route
 from arrayops._core.typing import Array, ArrayLike, Namespace
 
@@ -78,6 +78,8 @@ def _abs_grad(xp: Namespace, x: Array, dout: Array, working: DType, into: Array 
         result = make_complex(xp, cosine * dout, sine * dout)
     elif working.kind == "u":
         return zero_unless(xp, x != 0, dout)
+    elif working.is_integer:
+        return multiply(xp.sign(x), dout, into)
     else:
         result = times_sign(xp, x, dout, into)
     return clear(xp, x == 0, result)

@@ -76,8 +76,16 @@ def _is_numpy_work(a: Array, b: Array, into: Array | None) -> bool:
 
 def _by_rows(ufunc: np.ufunc, a: Array, b: Array, into: Array | None) -> Array:
     """NumPy's broadcasting pays for each short row, and copies `b` to a buffer for long ones."""
-    if not a.ndim or b.ndim != a.ndim or b.shape[-1] != 1 or a.strides[-1] != a.itemsize:
+    if b.size == 1 or b.ndim != a.ndim or b.shape[-1] != 1 or a.strides[-1] != a.itemsize:
         return ufunc(a, b, out=into)
+    are_dense = a.flags.c_contiguous and (into is None or into.flags.c_contiguous)
+    if a.ndim > 2 and b.shape[-2] == 1 and are_dense:  # as for the parts of complex rows
+        rows = (
+            x if x is None else x.reshape(*x.shape[:-2], math.prod(x.shape[-2:]))
+            for x in (a, b, into)
+        )
+        found = _by_rows(ufunc, *rows)
+        return found.reshape(*found.shape[:-1], *a.shape[-2:])
     if a.shape[-1] <= _SHORT_ROW:
         a = a.repeat(len(b), axis=0) if a.shape[:-1] == (1,) else a
         return ufunc(a, b.repeat(a.shape[-1], axis=-1), out=into)

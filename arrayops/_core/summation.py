@@ -61,6 +61,9 @@ def sum_of_products(xp: Namespace, a: Array, b: Array, axes: Axes) -> Array:
         and b.strides[1] == b.itemsize
     ):
         return sum_over(xp, weighted_runs(a, b), axes)
+    if xp is NUMPY and len(axes) > 1 and axes[-2] + 1 < axes[-1] and a.shape[axes[-1]] == 2:
+        # The parts of complex vectors that lie across memory: joining the axes is a slow copy.
+        return sum_over(xp, sum_of_products(xp, a, b, axes[:-1]), axes[-1:])
     shape = a.shape if a.shape == b.shape else broadcast_shape(a.shape, b.shape)
     if xp is NUMPY and all(a.shape[axis] == b.shape[axis] for axis in axes):
         order = _in_memory_order(xp, a, axes)
