@@ -46,7 +46,7 @@ def test_every_op_and_a_bad_id(client, xp, rng):
 @on_a_cluster
 def test_a_killed_worker_changes_no_result(client, xp, rng):
     lazy, expected = zip(*large_table.calls(rows=4000, chunks=CHUNKS).values(), strict=True)
-    with losing_a_worker(client, after_tasks=3 * CHUNKS):
+    with losing_a_worker(client, after_tasks=2 * CHUNKS):
         results = dask.compute(*lazy)
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(result, wanted)

@@ -2,7 +2,9 @@
 
 import logging
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from distributed import Client, LocalCluster, WorkerPlugin
 
@@ -25,24 +27,27 @@ def two_workers(memory_limit=None):
 
 
 class _Fuse(WorkerPlugin):
-    """Ends one process without warning, once it has finished some tasks."""
+    """Ends, without warning, the first worker to finish some tasks. That one takes the token."""
 
-    def __init__(self, pid, tasks):
-        self.pid, self.tasks = pid, tasks
+    def __init__(self, token, tasks):
+        self.token, self.tasks = token, tasks
 
     def transition(self, key, start, finish, **_):
         self.tasks -= start == "executing"
-        if self.tasks <= 0 and os.getpid() == self.pid:
-            os._exit(1)
+        if self.tasks <= 0:
+            with suppress(FileNotFoundError):
+                self.token.unlink()
+                os._exit(1)
 
 
 @contextmanager
 def losing_a_worker(client, after_tasks):
     """Its results go with it. Its nanny then starts another."""
-    victim = min(client.run(os.getpid).values())
-    client.register_plugin(_Fuse(victim, after_tasks), name="fuse")
-    yield
+    with TemporaryDirectory() as folder:
+        token = Path(folder, "token")
+        token.touch()
+        client.register_plugin(_Fuse(token, after_tasks), name="fuse")
+        yield
+        if token.exists():
+            raise AssertionError("the work was over before a worker was killed")
     client.wait_for_workers(WORKERS)
-    if victim in client.run(os.getpid).values():
-        raise AssertionError("the work was over before the worker was killed")
-    client.unregister_worker_plugin("fuse")
