@@ -12,7 +12,7 @@ from arrayops._core.call import Call
 from arrayops._core.dtypes import DType
 from arrayops._core.inputs import NUMPY
 from arrayops._core.out import Result, deliver
-from arrayops._core.overlap import is_spoiled_by
+from arrayops._core.overlap import is_spoiled_by, writable
 from arrayops._core.shapes import reduced_shape
 from arrayops._core.summation import sum_over
 from arrayops._core.typing import Array
@@ -73,7 +73,7 @@ def fill(
         not result.reduced
         and result.mask is None
         and target.array.dtype == working.name == result.dtype.name
-        and not any(x is not None and np.may_share_memory(target.array, x) for x in operands)
+        and writable(target.array, operands) is not None
         for target, result in zip(targets, results, strict=True)
     ]
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array
+from arrayops._dask.blocks import joined
 from arrayops._dask.chunks import edges_of, even_parts
 from arrayops._dask.graph import MOST_MERGED, Graph, Ref, inline
 from arrayops._dask.sparse_rows import chained, summed
@@ -129,4 +130,4 @@ def _span(ids: Array, start: int, stop: int) -> slice:
 
 
 def _values(pieces: list[SparseRows]) -> Array:
-    return chained(pieces).values
+    return joined([piece.values for piece in pieces])

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from arrayops import _embedding
@@ -23,7 +24,7 @@ from arrayops._core.results import SparseRows
 from arrayops._core.typing import Array, Shape
 from arrayops._dask import exchange, sparse_rows
 from arrayops._dask.blocks import call_beside, cast, stand_in
-from arrayops._dask.chunks import Chunks, chunks_of, common_chunks, edges_of, limited
+from arrayops._dask.chunks import Chunks, chunks_of, common_chunks, edges_of, limited, row_chunks
 from arrayops._dask.graph import Graph, Grid, grid_of, inline
 
 
@@ -32,9 +33,7 @@ class Table:
 
     def __init__(self, call: Call, array: Array) -> None:
         self.graph, self.array = Graph(call), array
-        self.chunks = chunks_of(array)
-        if not hasattr(array, "chunks"):
-            self.chunks = limited(self.chunks, array.itemsize, whole=(1,))
+        self.chunks = chunks_of(array) if compat.is_dask_array(array) else row_chunks(array)
         self.edges, self.widths = edges_of(self.chunks[0]), self.chunks[1]
 
     def id_chunks(self, shape: Shape, working: DType, *arrays: Array, whole: Shape = ()) -> Chunks:
