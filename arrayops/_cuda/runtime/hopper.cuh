@@ -1,8 +1,8 @@
-// Hopper's tensor cores and the copies that feed them. Only hopper.py can compile these.
+// Hopper's tensor cores and the copies that feed them. Only hopper.py can compile this file.
 #include "runtime/packs.cuh"
 
-// A barrier in shared memory. It goes through phases, each of which ends when enough threads have
-// arrived, and all the bytes that they said to expect have too.
+// A barrier in shared memory. It goes through phases. A phase ends when the set number of threads
+// have arrived and all the bytes that they said to expect have been copied.
 struct Barrier {
   uint32 address;
 
@@ -20,7 +20,7 @@ struct Barrier {
                  : "memory");
   }
 
-  // Until this phase has ended. The next must not have.
+  // Waits until `phase` has ended. Only its parity is tested, so the next must not have ended too.
   DEVICE void wait(uint32 phase) const {
     asm volatile(
         "{ .reg .pred ended;\n"
@@ -31,7 +31,7 @@ struct Barrier {
   }
 };
 
-// Copies may use barriers only after this.
+// Call this after setting up barriers, and before any copy uses them.
 DEVICE void publish_barriers() { asm volatile("fence.proxy.async;" ::: "memory"); }
 
 DEVICE void start_copy(uint32 shared, const char* global, int bytes, Barrier barrier) {
@@ -43,12 +43,12 @@ DEVICE void start_copy(uint32 shared, const char* global, int bytes, Barrier bar
 }
 
 // A thread's share of the 64 x 128 sums of a group of four warps, each of which has 16 rows.
-// Lane 4g + t has the sum in row g + 8i and column 8j + 2t + k at index 4j + 2i + k.
+// Lane 4g + t holds the sum for its warp's row g + 8i and column 8j + 2t + k at index 4j + 2i + k.
 using Sums = Pack<float32, 64>;
 
-// Rows of 128 bytes in shared memory, in which word w of row r lies at w ^ r % 8.
+// Rows of 128 bytes in shared memory, swizzled: 16-byte word w of row r lies at w ^ (r % 8).
 struct Rows {
-  uint32 word;  // the address of the first, in words of 16 bytes
+  uint32 word;  // the address of the first row, in 16-byte words
 
   static DEVICE Rows at(uint32 shared) { return {shared / 16 % (1 << 14)}; }
   DEVICE Rows operator+(int bytes) const { return {word + bytes / 16}; }
@@ -65,11 +65,11 @@ struct Rows {
 #define SUMS_16(k) SUMS_4(k), SUMS_4(k + 4), SUMS_4(k + 8), SUMS_4(k + 12)
 #define ALL_SUMS SUMS_16(0), SUMS_16(16), SUMS_16(32), SUMS_16(48)
 
-// Comes before a group's first product, and after any other use of its sums.
+// Call this before a warp group's first product, and again after any other use of its sums.
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-// Starts 64 rows of `a` against 128 of `b`, over 16 float16 terms. Unless it `adds`, the sums
-// start from zero.
+// Starts multiplying 64 rows of `a` by 128 rows of `b`, over 16 float16 terms. The products are
+// added to `sums` if `adds` is true, and otherwise replace them.
 DEVICE void start_product(Sums& sums, Rows a, Rows b, bool adds) {
   asm volatile(
       "{ .reg .pred adds; setp.ne.b32 adds, %66, 0;\n"
@@ -88,8 +88,8 @@ DEVICE void end_batch_of_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for all but the last PENDING batches. Naming their sums stops the compiler from reading
-// those any sooner.
+// Waits for all but the last PENDING batches of products. `sums` is an operand so that the compiler
+// can't read it before the wait.
 template <int PENDING>
 DEVICE void wait_for_products(Sums& sums) {
   asm volatile("wgmma.wait_group.sync.aligned %64;" : ALL_SUMS : "n"(PENDING) : "memory");

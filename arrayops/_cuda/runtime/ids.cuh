@@ -2,7 +2,7 @@
 
 enum : int64 { NO_ROW = -1 };
 
-// What kernels tell the host, in pinned memory. A flag is the address of `bad_id`.
+// What kernels report to the host, in pinned memory. A `flag` argument points to `bad_id`.
 struct Report {
   int64 bad_id, bad_indptr, distinct, has_groups;
 };
@@ -19,7 +19,8 @@ struct Table {
     return uint64(id) >= uint64(rows);
   }
 
-  // An id outside the table has no row, and sets `flag` unless that is null.
+  // Returns the id's row, or NO_ROW for the padding id and for an id outside the table. An id
+  // outside the table also sets `*flag`, unless `flag` is null.
   template <class Id>
   DEVICE int64 row_of(Id id, char* flag) const {
     if (!lacks(id)) return int64(id) == padding ? NO_ROW : int64(id);

@@ -79,7 +79,7 @@ DEVICE bool is_zero(T a) {
   return a == 0;
 }
 
-// The built-in value, for functions to which a flushed subnormal makes no difference.
+// Returns the built-in float or double, for uses where a flushed subnormal makes no difference.
 DEVICE float plain(float32 a) { return a.value; }
 DEVICE double plain(float64 a) { return a; }
 
@@ -109,7 +109,7 @@ DEVICE float16 round_to_float16(float32 a) {
 
 DEVICE bfloat16 round_to_bfloat16(float32 a) {
   bfloat16 result;
-#if __CUDA_ARCH__ >= 900  // older cards have no such instruction, or one that flushes
+#if __CUDA_ARCH__ >= 900  // older cards lack this instruction, or have one that flushes subnormals
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(a.value));
 #else
   const uint32 bits = __float_as_uint(a.value);
@@ -118,7 +118,7 @@ DEVICE bfloat16 round_to_bfloat16(float32 a) {
   return result;
 }
 
-// Any element type to any other. A complex number becomes real by losing its imaginary part.
+// Converts between any two element types. Complex to real drops the imaginary part.
 template <class To, class From>
 DEVICE To convert(From from) {
   if constexpr (same<To, From>) {
@@ -187,7 +187,7 @@ DEVICE Complex<T> operator*(Complex<T> a, Complex<T> b) {
   return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
 }
 
-// 0 if the divisor is. That is complex only if `a` is.
+// Returns a / divisor, or 0 if the divisor is 0. The divisor may be complex only if `a` is.
 template <class T, class Divisor>
 DEVICE T divide_or_zero(T a, Divisor divisor) {
   if constexpr (is_complex<Divisor>) {

@@ -29,14 +29,15 @@ struct WordOf<16> {
   using Type = uint4;
 };
 
-// The widest word that a T divides into. Its address must be a multiple of that.
+// The widest word, up to 16 bytes, whose size divides that of T. `load` and `store` move a T in
+// such words, so its address must be aligned for them.
 template <class T>
 using Word = typename WordOf<sizeof(T) % 16 ? int(sizeof(T) & (0 - sizeof(T))) : 16>::Type;
 
 template <class T>
 using Words = Pack<Word<T>, sizeof(T) / sizeof(Word<T>)>;
 
-// Reads as all zero bits unless `present`.
+// If `present` is false, this reads no memory and returns all zero bits.
 template <class T>
 DEVICE T load(const char* address, bool present = true) {
   Words<T> words{};
@@ -49,7 +50,7 @@ DEVICE void store(char* address, const T& value) {
   *reinterpret_cast<Words<T>*>(address) = bit_cast<Words<T>>(value);
 }
 
-// For data that won't be needed again soon, and so should leave the cache to data that will.
+// load_once and store_once let the cache evict the data first, as it won't be needed again soon.
 template <class T>
 DEVICE T load_once(const char* address, bool present) {
   Words<T> words{};
@@ -70,13 +71,14 @@ DEVICE void store_once(char* address, const T& value) {
 }
 
 // To save registers, the compiler may put off a load until earlier ones have arrived, and then the
-// thread waits for memory twice. It moves none past this loop, which never runs, as gridDim.y is 1.
+// thread waits for memory twice. The compiler moves no load past this loop, which never runs
+// because blockIdx.y is always 0.
 DEVICE void finish_issuing_loads() {
 #pragma unroll 1
   for (uint32 left = blockIdx.y; left > 0; --left) __threadfence_block();
 }
 
-// The pack of f(0), ..., f(N - 1).
+// Returns the pack of f(0), ..., f(N - 1).
 template <int N, class F>
 DEVICE auto generate(F f) {
   Pack<decltype(f(0)), N> pack;
@@ -85,7 +87,7 @@ DEVICE auto generate(F f) {
   return pack;
 }
 
-// 16 bytes from any address. Up to 16 bytes on either side of them are read too.
+// Loads 16 bytes from an address of any alignment. It also reads up to 16 bytes on either side.
 template <class T>
 DEVICE T load_shifted(const char* address, bool present) {
   const uint32 offset = uint64(address) % 16;
@@ -107,7 +109,7 @@ DEVICE Pack<To, N> convert_each(const Pack<From, N>& pack) {
   return generate<N>([&](int k) { return convert<To>(pack.at[k]); });
 }
 
-// For floating types. A float64 -0.0 counts as nonzero, as its sign would cost a step to find.
+// For floating types only. A float64 -0.0 counts as nonzero, as masking its sign would cost extra.
 template <class T, int N>
 DEVICE bool has_nonzero(const Pack<T, N>& pack) {
   using Piece = typename WordOf<sizeof(pack) % 4 ? sizeof(T) : 4>::Type;
@@ -119,7 +121,7 @@ DEVICE bool has_nonzero(const Pack<T, N>& pack) {
   return (bits & ~SIGNS) != 0;
 }
 
-// Pairwise, so that rounding error grows with log N.
+// Adds pairwise, so that the rounding error grows only with log N.
 template <class T, int N>
 DEVICE T sum(const Pack<T, N>& pack) {
   if constexpr (N == 1) {

@@ -1,11 +1,11 @@
 // Small matrix products by a whole warp: on tensor cores, or by shuffles on cards that lack them.
 //
 // A warp is eight quads of four lanes. Quad g holds row g of `a` and column g of `b`, and each of
-// its lanes has a quarter of their terms. Its lane t gets the sums of row g with columns 2t and
-// 2t + 1. Where `a` has 16 rows, the quad has row g + 8 too.
+// its lanes holds a quarter of their terms. Lane t of the quad gets the dot products of row g with
+// columns 2t and 2t + 1. If `a` has 16 rows, the quad also takes row g + 8.
 #include "runtime/packs.cuh"
 
-#ifndef PRODUCTS_ARCH  // a test sets it, to run the code of older cards
+#ifndef PRODUCTS_ARCH  // a test sets this, to run the code for older cards
 #define PRODUCTS_ARCH __CUDA_ARCH__
 #endif
 
@@ -24,7 +24,7 @@ DEVICE T add_within_quad(T value) {
   return value + __shfl_xor_sync(~0u, value, 2);
 }
 
-// Two float16, the first in the low bits.
+// Two float16 values, the first in the low bits.
 using Halves = uint32;
 
 DEVICE Halves round_to_halves(float first, float second) {
@@ -41,7 +41,7 @@ DEVICE float half_at(Halves halves, int index) {
   return plain(widen(float16{uint16(halves >> 16 * index)}));
 }
 
-// Over 8 terms, of which a lane has two.
+// A float16 product over 8 terms, two per lane. `upper` is of row g, and `lower` of row g + 8.
 #if PRODUCTS_ARCH >= 750
 DEVICE float4 add_half_products(float4 sums, Halves upper, Halves lower, Halves b) {
   asm volatile(
@@ -69,8 +69,8 @@ __device__ __noinline__ float4 add_half_products(float4 sums, Halves upper, Halv
 }
 #endif
 
-// Over 16 terms. In `a`, x and z are of row g, and y and w of row g + 8. In the sums, x and y are
-// of row g, and z and w of row g + 8.
+// A float16 product over 16 terms. In `a`, x and z belong to row g, and y and w to row g + 8. In
+// `sums`, x and y belong to row g, and z and w to row g + 8.
 DEVICE void add_products(float4& sums, uint4 a, uint2 b) {
 #if PRODUCTS_ARCH >= 800
   asm volatile(
@@ -83,7 +83,7 @@ DEVICE void add_products(float4& sums, uint4 a, uint2 b) {
 #endif
 }
 
-// 8 rows in float64, over 4 terms. These are added in order, each as by `fma`.
+// A float64 product of 8 rows, over 4 terms. The terms are added in order, each as if by `fma`.
 DEVICE void add_products(double2& sums, float64 a, float64 b) {
 #if PRODUCTS_ARCH >= 800
   asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
@@ -99,7 +99,7 @@ DEVICE void add_products(double2& sums, float64 a, float64 b) {
 #endif
 }
 
-// The same for 16 rows, which Hopper takes as quickly as 8.
+// The float64 product for 16 rows, which Hopper multiplies as quickly as 8.
 DEVICE void add_products(double2& upper_sums, double2& lower_sums, float64 upper, float64 lower,
                          float64 b) {
 #if PRODUCTS_ARCH == 900
