@@ -1,13 +1,13 @@
 // The body of every ElementwiseKernel. An op has apply(...), which takes one element of each input.
 #include "runtime/packs.cuh"
 
-// Where an operand has its elements, when those of the output are counted in memory order.
+// Where an operand's elements lie, as the output's elements are taken in memory order.
 enum Access {
-  PACKED,    // in the same order, and aligned for wide loads
-  SHIFTED,   // in the same order
-  REPEATED,  // each of `count` elements stands for `repeat` in a row, and then they start again
+  PACKED,    // in the output's order, and aligned for wide loads
+  SHIFTED,   // in the output's order, but not aligned for wide loads
+  REPEATED,  // each of `count` elements comes `repeat` times in a row, and then they start again
   TILED,     // each run of `count` elements comes `repeat` times in a row
-  SINGLE     // one stands for all
+  SINGLE     // one element is broadcast to the whole output
 };
 
 template <class T, Access ACCESS>
@@ -77,7 +77,7 @@ struct Elementwise {
         [&](int k) { return convert<typename Out::Element>(Op::apply(packs.at[k]...)); });
   }
 
-  // Thread number `pack` takes WIDTH of the `size` elements.
+  // Thread number `pack` takes WIDTH consecutive elements, of `size` in all.
   static DEVICE void run(uint64 pack, uint64 size, Out out, Inputs... inputs) {
     const uint64 first = pack * WIDTH;
     if (first + WIDTH <= size) {

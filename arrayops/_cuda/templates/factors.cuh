@@ -1,16 +1,18 @@
-// What goes into a matrix product, and what comes out. A product takes every row of one Factor
-// against every row of another, and adds up along their terms.
+// The inputs and outputs of a matrix product. A product takes the dot product of every row of one
+// Factor with every row of another. The positions along a row are called its terms.
 #include "runtime/packs.cuh"
 
-// In place of a note that an op doesn't need.
+// The RowNote or TermNote of an op that needs none.
 struct NoNote {
   char unused;
 };
 
 // A matrix whose entries are worked out from an array's elements as they are read. Its Op has:
-//   RowNote, TermNote                   What it needs to know of each. Two more arrays hold them.
-//   entry(element, row_note, term_note) Outside the matrix, all three are zero bits. That gives 0.
-//   multiplier(row_note)                For a whole row. Kept apart, it doesn't round the entries.
+//   RowNote, TermNote                    Data on each row and each term, read from two more arrays.
+//   entry(element, row_note, term_note)  One entry. Outside the matrix, all three arguments are
+//                                        zero bits, and the entry must be 0.
+//   multiplier(row_note)                 Scales a whole row. It is kept out of `entry` so that the
+//                                        entries needn't be rounded.
 template <class Operation, class Real, class In>
 struct Factor {
   using Op = Operation;
@@ -50,7 +52,7 @@ struct Factor {
 
   DEVICE Real multiplier(int64 row) const { return Op::multiplier(row_note(row)); }
 
-  // N packs of 8 elements of a row, which start `gap` terms apart.
+  // Loads N packs of 8 elements of a row, which start at term `first` and every `gap` terms after.
   template <int N>
   DEVICE Pack<Pack<In, 8>, N> packs(int64 row, int64 first, int gap) const {
     const char* start = address(row, first);
@@ -68,14 +70,14 @@ struct Factor {
   }
 };
 
-// Where the sums go.
+// The output matrix of a product.
 template <class Out>
 struct Results {
   struct Layout {
     int64 rows, columns;
     int64 row_stride, column_stride;
     int64 is_packed;  // whether each row is made of whole, aligned packs of 4
-    int64 clips;      // to [-1, 1]
+    int64 clips;      // whether results are clipped to [-1, 1]
   };
 
   Layout layout;
@@ -94,20 +96,20 @@ struct Results {
     return convert<Out>(layout.clips ? clip_to_one(sum) : sum);
   }
 
-  // Nothing is written outside the matrix.
+  // Does nothing if the position is outside the matrix.
   template <class Real>
   DEVICE void write(int64 row, int64 column, Real sum) const {
     if (has(row, column)) store(address(row, column), finished(sum));
   }
 };
 
-// Adds up the parts of a product, each of which is a matrix in C order.
+// Adds up a product whose terms were cut into parts. Each part's sums are a matrix in C order.
 template <class Real, class Out>
 struct AddParts {
   struct Layout {
     typename Results<Out>::Layout results;
     int64 parts;
-    int64 tiles;  // blocks to a row
+    int64 tiles;  // blocks per row
   };
 
   static DEVICE void run(const Layout& layout, char* out, const char* parts) {
@@ -130,13 +132,14 @@ struct AddParts {
   }
 };
 
-// Writes a Factor out for cuBLAS, by rows or by columns. threadIdx.x runs along either.
+// Writes a Factor's entries, times their multipliers, as a dense matrix for cuBLAS. The matrix is
+// row-major, or column-major if `by_column`, and threadIdx.x runs along its contiguous axis.
 template <class Source>
 struct WriteOut {
   struct Layout {
     typename Source::Layout source;
     int64 by_column;
-    int64 tiles;  // blocks to a row, or to a column
+    int64 tiles;  // blocks per row, or per column if `by_column`
   };
 
   static DEVICE void run(const Layout& layout, char* out, const char* elements,

@@ -1,26 +1,27 @@
-// From ids to segments, each of which has the positions of one id in their own order.
+// Groups ids into segments. A segment lists the positions of one id, in rising order.
 //
-// An id's key is its row, or the number of rows if it has none. A dense result has a segment for
-// each row of the table. Any other has one for each distinct key that has a row.
+// An id's key is its row, or the table's number of rows if it has no row. A dense result has a
+// segment for each row of the table. Any other result has one for each row that the ids name.
 #include "runtime/ids.cuh"
 #include "templates/segments.cuh"
 #include "templates/sort.cuh"
 
 struct Segment {
   Span span;
-  int64 row;  // NO_ROW if the segment is spare
+  int64 row;  // NO_ROW if the segment is unused
 };
 
-// What SortIds finds. This starts its scratch memory.
+// What SortIds finds. It lies at the start of the sort's scratch memory.
 struct Summary {
   Tasks of_sort, of_levels;
-  int64 is_refused;  // whether there is a bad id to raise
+  int64 is_refused;  // whether there is a bad id for which the call must raise
   int64 is_unsorted, has_groups, distinct;
-  int64 sorted_at;  // where the sorted entries are
+  int64 sorted_at;  // the byte offset of the sorted entries in the scratch memory
 };
 
-// The segments that SortIds has found. For a dense result, its list has the edges of each row's
-// span. Or else it has the key of each segment with the start of its span, and then where they end.
+// The segments that SortIds has found, read from its list at `list_at`. For a dense result, the
+// list holds the begin and end of each row's span. Otherwise it holds each segment's key and the
+// begin of its span, and then one more item, which marks the end of the last span.
 template <class Index, bool IS_DENSE>
 struct SortedIds {
   struct Layout {
@@ -29,7 +30,7 @@ struct SortedIds {
 
   Layout layout;
   const char* scratch;
-  char* flag;  // which the sort has dealt with
+  char* flag;  // unused, as the sort has already reported any bad id
 
   DEVICE Summary summary() const { return *reinterpret_cast<const Summary*>(scratch); }
 
@@ -58,19 +59,19 @@ struct SortedIds {
   }
 };
 
-// The segments of a few ids, which need no sort: each thread looks through them all. Unless the
-// result is dense, there is a segment for each position, which is spare if its id came earlier.
+// The segments of a few ids, which need no sort: each thread looks through all the ids. Unless the
+// result is dense, there is a segment for each position, which is unused if its id came earlier.
 template <class Id, bool IS_DENSE>
 struct FewIds {
   struct Layout {
     Table table;
-    int64 ids;  // fewer than 2 * GROUP
+    int64 ids;  // the number of ids, which is less than 2 * GROUP
   };
 
   Layout layout;
   const char* ids;
   char* flag;
-  uint64 members;  // a bit for each position of the thread's segment
+  uint64 members;  // bit p is set if position p is in the thread's segment
 
   DEVICE Id id_at(int64 position) const { return load<Id>(ids + position * sizeof(Id)); }
 
@@ -99,16 +100,16 @@ struct FewIds {
   DEVICE bool needs_group(Span) const { return false; }
 };
 
-// Sorts the ids and lists their segments, in phases that each have a task for every Part.
-// Ids that are in order already, as those of a sparse gradient are, skip the phases that sort.
-// One more entry, with no row, follows those of the ids. So the last span ends like any other.
+// Sorts the ids and lists their segments, in phases that each have one task for every Part. Ids
+// that are already in order, as those of a sparse gradient are, skip the phases that sort. An extra
+// entry with no row follows the ids, so that the last span ends like any other.
 template <class Id, class Index, bool IS_DENSE>
 struct SortIds {
   static constexpr int MOST = Part::MOST;
   using Sort = SortByDigit<Index>;
   using Entries = typename Sort::Entries;
 
-  // The Summary, the counts of the bands and a dense list must be cleared first.
+  // Before the launch, zero the Summary, the counts of the bands and, if IS_DENSE, the list.
   struct Layout {
     Table table;
     Part::Layout part;
@@ -116,7 +117,7 @@ struct SortIds {
     int64 bands_at, digit_stride, list_at, parts_at, starts_at, entries_at[2];
   };
 
-  // Some keys, each with the one before it.
+  // A thread's keys in one tile, and for each the key of the entry before it.
   struct Neighbours {
     Pack<Index, MOST> keys, before;
   };
@@ -154,7 +155,8 @@ struct SortIds {
     return part.has(first, k) && (own.keys.at[k] != own.before.at[k] || first + part.in_tile(k) == 0);
   }
 
-  // What a thread notices in its keys, which is of use if they are sorted.
+  // How many spans start among a thread's keys, and whether an aligned GROUP of keys all name one
+  // row. Both mean something only if the keys are sorted.
   struct Survey {
     Index starts;
     bool has_groups;
@@ -179,7 +181,7 @@ struct SortIds {
     }
   }
 
-  // This also counts their first digit, and surveys them in case they are sorted.
+  // Writes each id's Entry, counts the first digit, and surveys the keys in case they are sorted.
   DEVICE void make_entries(const char* ids, bool raises) const {
     Survey survey{};
     bool falls = false, has_bad_id = false;
@@ -205,7 +207,7 @@ struct SortIds {
     write(survey);
   }
 
-  // For a dense result, this lists the spans too.
+  // Surveys the sorted keys. For a dense result, this also lists each row's span.
   DEVICE void survey_sorted(int moves) const {
     Survey survey{};
     for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
@@ -256,7 +258,8 @@ struct SortIds {
     if (!IS_DENSE && report) report_at(report).has_groups = summary().has_groups;
   }
 
-  // Phase 0 makes the entries. Then they are moved and counted in turn, and last they are listed.
+  // `moves` is the number of digits to sort by, or 0 if the ids are in order. Phase 0 makes the
+  // entries, later phases move and count them in turn, and the last phase lists the segments.
   static DEVICE int last_phase(int moves) {
     return IS_DENSE ? max(2 * moves, 1) : 2 * moves + 1;
   }

@@ -1,7 +1,7 @@
 // The mathematics of one pair of vectors: its sums, its cosine and its gradients.
 #include "templates/scaling.cuh"
 
-// The sums of x * x, y * y and x * y, each vector at its own scale.
+// The sums of x * x, y * y and x * y, with each vector scaled by its own power of two.
 template <class Real>
 struct Moments {
   Squares<Real> x, y;
@@ -23,12 +23,12 @@ struct Moments {
     return {x_total, y_total, rescaled(*this) + rescaled(other)};
   }
 
-  // False if the other vector holds NaN or inf.
+  // Whether x or y is a zero vector. This is false if the other one holds NaN or inf.
   DEVICE bool has_zero_vector() const {
     return (is_zero(x.total) || is_zero(y.total)) && is_zero(x.total * y.total);
   }
 
-  // Unless EXACT it may be off by two eps, which is lost on a half-precision result.
+  // Unless EXACT, the cosine may be off by two eps, which a half-precision result doesn't show.
   template <bool EXACT>
   DEVICE Real cosine() const {
     Real squares = x.total * y.total, dot = xy;
@@ -61,7 +61,7 @@ struct QuickMoments {
   }
 
   DEVICE bool is_safe() const {
-    // Between short vectors, x * y can underflow although the cosine doesn't.
+    // If both vectors are small, x * y can underflow although the cosine doesn't.
     const bool lost = (fabs(plain(xy)) < limit<Real>(-110)) &
                       (plain(x.total * y.total) < limit<Real>(-20)) & !is_zero(x.total) &
                       !is_zero(y.total);
@@ -71,7 +71,7 @@ struct QuickMoments {
   DEVICE Moments<Real> as_careful() const { return {x.as_careful(), y.as_careful(), xy}; }
 };
 
-// What the gradients need to know of a pair.
+// What the gradients need to know about a pair of vectors.
 template <class Real>
 struct Geometry {
   Length<Real> x, y;
@@ -82,18 +82,19 @@ struct Geometry {
     return {x, y, moments.xy * x.inverse * y.inverse};
   }
 
-  // A pair with a zero vector counts for nothing, whatever `dout` holds.
+  // Returns `dout`, or 0 for a pair with a zero vector, whatever `dout` holds.
   template <class Dout>
   DEVICE Real weight(Dout dout) const {
     return is_zero(x.inverse) | is_zero(y.inverse) ? Real{} : convert<Real>(dout);
   }
 
-  // An element of the part of the other unit vector that is at right angles to one's own.
+  // Given one element of each unit vector, returns that element of the part of `other` that is at
+  // right angles to `own`.
   DEVICE Real across(Real own, Real other) const {
     return multiply_add(Real{} - cosine, own, other);
   }
 
-  // One element of the gradient for x, or with FOR_Y that for y.
+  // One element of the gradient for x, or for y if FOR_Y.
   template <bool FOR_Y, class X, class Y, class Dout>
   DEVICE Real gradient(X x_element, Y y_element, Dout dout) const {
     const Real x_unit = x.unit(x_element), y_unit = y.unit(y_element);

@@ -1,9 +1,10 @@
 // Splitting float32 entries into the float16 pieces that tensor cores multiply.
 //
-// Each SPAN terms of a row are scaled by a power of two, which brings the largest just under 2**15.
-// An entry's head is then its nearest float16, and its tail is the rest, times TAIL_SCALE. Together
-// they hold it to within an eps. Half types need only the head. An entry whose head is subnormal is
-// "faint": it may lose digits, and repairs.cuh makes up for that.
+// A row is cut into spans of SPAN terms. Each span is scaled by a power of two that brings its
+// largest entry just under 2**15. An entry's head is then its nearest float16, and its tail is the
+// remainder times TAIL_SCALE. Together they hold the entry to within an eps. Half types need only
+// the head (PIECES is 1). An entry whose head is subnormal is "faint": it may lose digits, and
+// repairs.cuh makes up for that.
 #include "templates/factors.cuh"
 #include "templates/lanes.cuh"
 #include "templates/scaling.cuh"
@@ -12,16 +13,17 @@ enum { TILE = 128 };  // rows of each factor that a block multiplies, or repairs
 constexpr int SPAN = 512;
 constexpr float TAIL_SCALE = 2048;
 
-// A line holds the heads of some terms of a row, and then any tails. The first lines of all the
-// rows come first in memory, then the second, and so on. Tensor cores want the 8 words of a line
-// shuffled: word w of row r lies at w ^ r % 8.
+// A line holds the heads of LINE_TERMS terms of one row, followed by their tails if there are any.
+// The first lines of all the rows come first in memory, then the second lines, and so on. The 8
+// words of a line are swizzled for the tensor cores: word w of row r lies at w ^ (r % 8).
 constexpr int LINE_BYTES = 128;
 template <int PIECES>
 constexpr int LINE_TERMS = LINE_BYTES / sizeof(float16) / PIECES;
 
-// What the pieces of a span must be multiplied by. Scales lie in the same order as lines.
+// What a span's pieces must be multiplied by, to undo their scaling and apply the row's multiplier.
+// Like lines, the first scales of all the rows come first in memory.
 struct Scale {
-  uint32 bits;  // of a float32, whose sign says whether the span has faint entries
+  uint32 bits;  // a float32, whose sign bit is set if the span has faint entries
 
   static DEVICE Scale of(float32 size, bool has_faint) {
     return {(bit_cast<uint32>(size) & 0x7fffffff) | uint32(has_faint) << 31};
@@ -30,7 +32,8 @@ struct Scale {
   DEVICE bool has_faint() const { return bits >> 31; }
 };
 
-// The bits of the largest magnitude, and those of the least but for zero, less 1.
+// The largest magnitude and the least nonzero one, as float32 bits. The least is stored minus 1, so
+// that a zero wraps round and is never the minimum.
 struct Extremes {
   uint32 largest, below_least;
 
@@ -44,21 +47,21 @@ struct Extremes {
   }
 };
 
-// A block takes one span of 16 rows. A warp takes 8 rows, with 4 lanes to each, so that its loads
-// fill whole sectors whether the array lies by rows or by columns.
+// Splits a Factor into lines and scales. A block takes one span of 16 rows. A warp takes 8 rows,
+// with 4 lanes each, so that its loads fill whole sectors in a row-major or a column-major array.
 template <class Source, int PIECES>
 struct Split {
   static constexpr int ROWS = 16, WARPS_TO_A_ROW = 4, GAP = WARPS_TO_A_ROW * 32, PACKS = SPAN / GAP;
   static constexpr int TERMS = LINE_TERMS<PIECES>;
-  static constexpr int TOP = 14, BOTTOM = -14;  // the exponents of the largest and least full heads
+  static constexpr int TOP = 14, BOTTOM = -14;  // the range of exponents of heads that aren't faint
 
   struct Layout {
     typename Source::Layout source;
-    int64 groups;               // blocks to a span
-    int64 lines_at, scales_at;  // in the scratch memory
+    int64 groups;               // blocks per span
+    int64 lines_at, scales_at;  // byte offsets in the scratch memory
   };
 
-  // The thread's packs of entries, the first of which starts `in_span`.
+  // Returns the thread's packs of entries. The first starts at term `in_span` of the span.
   static DEVICE auto read(const Source& source, int64 row, int64 span, int in_span) {
     using Op = typename Source::Op;
     const auto elements = source.template packs<PACKS>(row, span * SPAN + in_span, GAP);
@@ -134,7 +137,7 @@ struct Split {
   }
 };
 
-// Both factors in one launch, as a launch takes the host longer than a small split takes the card.
+// Splits both factors in one launch, as the host's time to launch exceeds that of a small split.
 template <class A, class B, int PIECES>
 struct SplitBoth {
   struct Layout {

@@ -1,7 +1,7 @@
 // Floating values as unsigned keys, for finding the largest.
 #include "runtime/packs.cuh"
 
-// Keys are in the order of their values, with NaN on top and no difference between the zeros.
+// Keys sort in the order of their values. NaN has the largest key, and 0.0 and -0.0 share one.
 // No value has the key 0.
 DEVICE uint32 key_of(float32 value) {
   const uint32 bits = bit_cast<uint32>(value + float32{});
@@ -22,7 +22,7 @@ DEVICE Real value_of(Key<Real> key) {
   return bit_cast<Real>(key & SIGN ? key ^ SIGN : ~key);
 }
 
-// "Adding" two gives the larger. All-zero bits are below every value.
+// A maximum that can be found like a sum: `+` gives the larger. All-zero bits are below any value.
 template <class Real>
 struct Largest {
   Key<Real> key;
@@ -30,7 +30,7 @@ struct Largest {
   DEVICE Largest operator+(Largest other) const { return {max(key, other.key)}; }
 };
 
-// Likewise for a value at an index. Of equal values, that at the lower index is the larger.
+// Like Largest, but it also keeps the value's index. Of equal values, the lower index wins.
 struct Ranked {
   uint64 key, inverted_index;
 
@@ -39,7 +39,7 @@ struct Ranked {
     return {key_of(value), ~uint64(index)};
   }
 
-  DEVICE int64 index() const { return ~inverted_index; }  // -1 for all-zero bits
+  DEVICE int64 index() const { return ~inverted_index; }  // -1 if no value was added
 
   DEVICE bool operator<(const Ranked& other) const {
     return key != other.key ? key < other.key : inverted_index < other.inverted_index;

@@ -2,10 +2,10 @@
 //
 // An op has:
 //   State               What is added up, with operator+. All-zero bits are its zero.
-//   fold<CAREFUL>(...)  The State of a batch, given one Pack for each input; zeros pad a short
-//                       batch. Unless CAREFUL it may return a quicker kind of sum instead, which
-//                       has is_safe() and as_careful().
-//   Result, finish(State, parameter)
+//   fold<CAREFUL>(...)  Returns the State of a batch, given one Pack for each input; zeros pad a
+//                       short batch. Unless CAREFUL it may return a quicker kind of sum instead,
+//                       which has is_safe() and as_careful() (see scaling.cuh).
+//   Result              The output's element type, which finish(State, parameter) returns.
 #include "templates/lanes.cuh"
 #include "templates/scaling.cuh"
 
@@ -14,7 +14,7 @@ DEVICE Pack<T, N> zero_unless(const Pack<bool, N>& keep, const Pack<T, N>& x) {
   return generate<N>([&](int k) { return keep.at[k] ? x.at[k] : T{}; });
 }
 
-// An op with a mask as its second input. Where that is false, every other input reads as zero.
+// Gives an op a mask as its second input. Where the mask is false, the other inputs read as zero.
 template <class Op>
 struct Masked : Op {
   template <bool CAREFUL, class T, int N, class... Others>
@@ -40,8 +40,8 @@ enum class Along {
   CONSTANT
 };
 
-// Input number INDEX. A load brings WIDTH elements, or one that stands for them all because the
-// input is broadcast. If it is SHARED, it is the same for every row.
+// Input number INDEX. One load brings WIDTH elements; WIDTH is 1 if the input is broadcast along
+// the axis of the loads. A SHARED input is the same for every row.
 template <int INDEX, class T, int WIDTH, bool SHARED, Along ALONG>
 struct Input {
   static constexpr int index = INDEX, width = WIDTH;
@@ -61,14 +61,15 @@ struct Input {
 
 enum Direction {
   COLUMNS,     // loads, and neighbouring threads, run along the innermost kept axis
-  ROWS,        // they run along the reduced axis
-  RAGGED_ROWS  // likewise, and a row may start and end anywhere in an aligned pack
+  ROWS,        // loads, and neighbouring threads, run along the reduced axis
+  RAGGED_ROWS  // like ROWS, but a row may start and end anywhere in an aligned pack
 };
 
-// A slot is one position on the kept axes, or in COLUMNS a pack of them. Its lanes share out the
-// steps of the reduced axis, UNROLL loads to a batch. Each thread works on RESULTS results: the
-// columns of its pack, or rows that are blockDim.y apart. LANES is as in lanes.cuh.
-// With ONE_BATCH, a row is exactly one batch for each lane, which saves counting steps.
+// A slot is one position on the kept axes, or in COLUMNS a pack of WIDTH positions. The threads
+// that share a slot are its lanes; LANES is as in lanes.cuh. A step is one load along the reduced
+// axis, and a lane takes its steps in batches of UNROLL. Each thread works on RESULTS results: the
+// columns of its pack, or rows that are blockDim.y apart. With ONE_BATCH, a row is exactly one
+// batch for each lane, which saves counting steps.
 template <class Op, int STATE_BYTES, Direction DIRECTION, int WIDTH, int UNROLL, int RESULTS,
           int LANES, bool ONE_BATCH, int RANK, class... Inputs>
 struct Reduce {
@@ -77,16 +78,16 @@ struct Reduce {
   static constexpr int OUT = sizeof...(Inputs);
   static constexpr bool BY_ROW = DIRECTION != COLUMNS;
   static constexpr int STEP = BY_ROW ? WIDTH : 1;  // elements of the reduced axis in one load
-  // Packs at each end of a row that count as its edges, so that shifted loads stay inside it.
+  // Whole packs at each end of a row that are read as edges, so that shifted loads stay in the row.
   static constexpr int MARGIN = ((Inputs::along == Along::SHIFTED) || ...);
 
   struct Layout {                  // strides are in bytes, and the output's come last
     int64 length;                  // of the reduced axis, in elements
-    int64 steps_per_part;          // each part of that axis has its own block
-    int64 slots, tiles;            // a tile is the slots of one block
+    int64 steps_per_part;          // the reduced axis is cut into parts, each with its own blocks
+    int64 slots, tiles;            // a tile is the slots that one block takes
     int64 is_last;                 // whether to write Results, or else partial States
-    int64 part_stride;             // of the output
-    float64 parameter;             // of the op
+    int64 part_stride;             // from one part's States to the next's, in the output
+    float64 parameter;             // passed to Op::finish
     int64 element_stride[OUT];     // along the reduced axis
     int64 load_stride[OUT];        // from one load of a lane to its next
     int64 result_stride[OUT + 1];  // from one result of a thread to its next
@@ -96,7 +97,7 @@ struct Reduce {
 
   static DEVICE int row_gap() { return LANES ? BLOCK_THREADS / max(LANES, 1) : blockDim.y; }
 
-  // Strides that the compiler knows cost no arithmetic, which counts where rows are short.
+  // Returns a compile-time stride where it can, as the arithmetic saved matters for short rows.
   template <class In>
   static DEVICE int64 element_stride(const Layout& layout) {
     const int64 known = In::along == Along::CONSTANT ? 0 : sizeof(typename In::Element);
@@ -112,10 +113,10 @@ struct Reduce {
   // What one thread has to do.
   struct Work {
     int lane, lanes;
-    int slots_left;   // from its own to the last, capped
-    int64 start;      // its part's first element
-    int steps;        // in its part
-    int head, edges;  // elements before the first whole pack, and outside all whole packs
+    int slots_left;   // slots from the thread's own to the last, capped to fit an int
+    int64 start;      // the first element of the thread's part
+    int steps;        // steps in that part, for all lanes together
+    int head, edges;  // counts of elements: before the first step, and outside all steps
   };
 
   template <class In>
@@ -162,7 +163,7 @@ struct Reduce {
         [&](int k) { return Op::template fold<false>(elements<Inputs>(batches, k)...); });
   }
 
-  // Calls f with the position of each of the thread's elements that lie outside whole packs.
+  // Calls f with the position of each of the thread's edges: the elements that no step covers.
   template <class F>
   static DEVICE void for_each_edge(const Layout& layout, const Work& work, F f) {
     if constexpr (DIRECTION == RAGGED_ROWS) {
@@ -187,7 +188,7 @@ struct Reduce {
     ((inputs += (work.start + work.lane * STEP) * element_stride<Inputs>(layout)), ...);
   }
 
-  // Totals are whole in lane 0.
+  // Adds up the totals of a slot's lanes. In COLUMNS, only lane 0 gets the complete sums.
   template <class T, int N>
   static DEVICE Pack<T, N> across_lanes(const Pack<T, N>& totals) {
     if constexpr (BY_ROW) {
@@ -221,8 +222,8 @@ struct Reduce {
     return generate<STEP>([&](int k) { return loaded.at[k % In::width]; });
   }
 
-  // One result, a step at a time. This is rare, and unrolled it would cost registers and compile
-  // time.
+  // Adds up one result again with the careful fold, a step at a time. This is rarely needed, so it
+  // isn't unrolled, which would cost registers and compile time.
   template <class... Pointers>
   static DEVICE State add_up_carefully(const Layout& layout, const Work& work, int result,
                                        Pointers... inputs) {
@@ -243,7 +244,7 @@ struct Reduce {
     return across_lanes(total).at[0];
   }
 
-  // The quick totals as States, or careful ones if they prove unsafe.
+  // Returns the quick totals as States. If any is unsafe, all are added up again carefully.
   template <class Quick, class... Pointers>
   static DEVICE Pack<State, RESULTS> made_safe(const Layout& layout, const Work& work,
                                                const Pack<Quick, RESULTS>& quick,
@@ -260,7 +261,7 @@ struct Reduce {
 #pragma unroll 1
           for (int result = 0; result < RESULTS; ++result) {
             const State state = add_up_carefully(layout, work, result, inputs...);
-            // Shifting it in keeps the array in registers, which an index would not.
+            // Shift the new state in: a run-time index would force the array out of registers.
             states = generate<RESULTS>(
                 [&](int k) { return k + 1 < RESULTS ? states.at[(k + 1) % RESULTS] : state; });
             if (!BY_ROW) __syncthreads();
@@ -288,7 +289,7 @@ struct Reduce {
     }
   }
 
-  // This also moves the pointers to the thread's slot.
+  // Returns the thread's Work, and advances the pointers to its slot.
   template <bool IS_ONE_PART = ONE_BATCH, class... Pointers>
   static DEVICE Work find_work(const Layout& layout, char*& out, Pointers&... inputs) {
     const uint32 tiles = layout.tiles;

@@ -1,16 +1,17 @@
 // Working out again, in float64, the few sums that faint entries may have spoiled.
 //
-// The scales bound what a sum can have lost to such entries (see pieces.cuh). A sum is no larger
-// than that of its terms' magnitudes, so if the bound is a few eps of the sum itself, it is right.
+// The scales give a bound on what a sum can have lost to faint entries (see pieces.cuh). The
+// accuracy rule allows an error relative to the sum of the terms' magnitudes, which is at least the
+// sum's own magnitude. So a sum needs no repair if the bound is within a few eps of the sum.
 #include "templates/pieces.cuh"
 
-// A block checks one tile, and each warp a square of 32 x 32 at a time. If a sum is in doubt, the
-// warp redoes the patch of DOWN x ACROSS that holds it.
+// A block checks one tile, and each warp checks 32 x 32 sums at a time. If a sum is in doubt, the
+// warp recomputes the patch of DOWN x ACROSS sums that holds it.
 template <class A, class B, class Out, int PIECES>
 struct Repair {
   static constexpr int DOWN = 4, ACROSS = 8;
-  // A term with a faint entry is off by about 2**-21 times its two scales, or 2**-10 if there are
-  // no tails. That is 4 eps of this many times the scales.
+  // A term with a faint entry is off by about 2**-21 times the product of its two scales, or 2**-10
+  // times if there are no tails. That error is 4 eps of SAFE_TERM times the product of the scales.
   static constexpr float SAFE_TERM = PIECES == 2 ? 1 : TAIL_SCALE;
 
   struct Layout {
@@ -20,7 +21,7 @@ struct Repair {
     int64 tiles_across;
   };
 
-  // Over a row's spans: the largest scale, and the total of those that have faint entries.
+  // `peak` is a row's largest scale, and `faint` sums the scales of its spans with faint entries.
   struct Bounds {
     float32 peak, faint;
   };
@@ -37,7 +38,7 @@ struct Repair {
     return bounds;
   }
 
-  // A bit for each of 32 sums down a column.
+  // Checks 32 sums down a column. Bit i of the result is set if the sum in row top + i is in doubt.
   static DEVICE uint32 find_doubts(const Results<Out>& results, int64 top, int64 column,
                                    const Bounds* of_rows, Bounds own, int64 terms) {
     const float32 safe = convert<float32>(min(terms, int64(SPAN))) * float32{SAFE_TERM};
@@ -53,7 +54,7 @@ struct Repair {
     return doubts;
   }
 
-  // The lanes share out the terms, and each then writes one sum.
+  // Recomputes one patch. The lanes share out the terms, and then each lane writes one sum.
   static DEVICE void redo(const Results<Out>& results, const A& a, const B& b, int64 top,
                           int64 left) {
     const int lane = threadIdx.x % 32;
@@ -91,7 +92,7 @@ struct Repair {
     const int64 top = int64(blockIdx.x / uint32(layout.tiles_across)) * TILE;
     const int64 left = int64(blockIdx.x % uint32(layout.tiles_across)) * TILE;
 
-    __shared__ Bounds bounds[2 * TILE];  // of the tile's rows, and then its columns
+    __shared__ Bounds bounds[2 * TILE];  // for the tile's rows, and then for its columns
     static_assert(2 * TILE == BLOCK_THREADS);
     const Bounds own = threadIdx.x < TILE
                            ? find_bounds(a_scales, layout.a.rows, terms, top + threadIdx.x)
@@ -104,7 +105,7 @@ struct Repair {
     for (int i = threadIdx.x / TILE * 32; i < TILE; i += 2 * 32) {
       const uint32 doubts = find_doubts(results, top + i, left + j + lane, bounds + i,
                                         bounds[TILE + j + lane], terms);
-      __syncwarp();  // before another lane writes what this one has read
+      __syncwarp();  // every lane must have read its sums before `redo` overwrites any
 #pragma unroll 1
       for (int down = 0; down < 32; down += DOWN) {
         const uint32 lanes = __ballot_sync(~0u, (doubts >> down) % (1 << DOWN));

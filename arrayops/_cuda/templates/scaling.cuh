@@ -1,6 +1,7 @@
-// Sums of squares that neither overflow nor underflow. A kernel first takes the quick sum, and if
-// that proves unsafe the careful one, in which values are scaled by a power of two that follows
-// the largest so far. Exponents are biased, so that all-zero bits mean "empty".
+// Sums of squares that neither overflow nor underflow. A kernel first takes the quick, unscaled sum
+// (QuickSquares). If that proves unsafe it takes the careful sum (Squares), which scales the values
+// by a power of two that follows the largest so far.
+// Exponents are biased, so that all-zero bits are an empty sum.
 #include "runtime/packs.cuh"
 
 template <class Real>
@@ -17,7 +18,7 @@ DEVICE Real power_of_two(int power) {
   }
 }
 
-// The exponent of the largest value, capped so that its scale is a normal number.
+// The biased exponent of the largest magnitude, capped so that its scale is a normal number.
 template <class Real, int N>
 DEVICE int peak_exponent(const Pack<Real, N>& values) {
   auto peak = fabs(plain(values.at[0]));
@@ -60,7 +61,7 @@ DEVICE Scaled<Real, N> scaled(const Pack<T, N>& elements) {
 
 template <class Real>
 struct Squares {
-  Real total;  // of the scaled values
+  Real total;  // the sum of the squares of the scaled values
   int exponent;
 
   template <int N>
@@ -82,7 +83,7 @@ struct Squares {
   }
 };
 
-// A power of two, given for float32. For float64 it is as far out in that type's range.
+// A threshold: 2**power for float32, and 2**(8 * power) for float64, whose range is 8 times wider.
 template <class Real>
 DEVICE auto limit(int power) {
   return plain(power_of_two<Real>(same<Real, float32> ? power : 8 * power));
@@ -100,7 +101,8 @@ struct QuickSquares {
   template <class T, int N>
   static DEVICE QuickSquares of(const Pack<T, N>& x) {
     const Real total = dot_as<Real>(x, x);
-    // Zero must mean a zero vector, so squares that all underflow give an unsafe total instead.
+    // A zero total must mean a zero vector, so if all the squares underflow, return an unsafe
+    // total.
     // With && in place of &, the elements would have to stay in registers until the total is known.
     const bool all_underflowed = can_be_unsafe<T> && (is_zero(total) & has_nonzero(x));
     return {all_underflowed ? Real{limit<Real>(-126)} : total};
@@ -108,7 +110,7 @@ struct QuickSquares {
 
   DEVICE QuickSquares operator+(QuickSquares other) const { return {total + other.total}; }
 
-  // The limits leave room to add up many parts. NaN is safe: no scale would change it.
+  // The limits leave room to add up many partial totals. NaN is safe, as no scale would change it.
   DEVICE bool is_safe() const {
     return !((plain(total) > limit<Real>(100)) | (plain(total) < limit<Real>(-100))) |
            is_zero(total);
@@ -117,8 +119,8 @@ struct QuickSquares {
   DEVICE Squares<Real> as_careful() const { return {total, is_zero(total) ? 0 : BIAS<Real>}; }
 };
 
-// A vector's length is 1 / (scale * inverse), which itself may not be representable.
-// Dividing by that of a zero vector gives 0.
+// A vector's length, kept as two factors because it may not be representable itself: the length is
+// 1 / (scale * inverse). Dividing by the Length of a zero vector gives 0.
 template <class Real>
 struct Length {
   Real scale, inverse;
@@ -128,13 +130,13 @@ struct Length {
     return {scale_for<Real>(squares.exponent), inverse};
   }
 
-  // T is the vector's element type, which may be one that is never scaled.
+  // Applies the scale, unless T, the vector's element type, is one that is never scaled.
   template <class T>
   DEVICE Real scaled_as(Real value) const {
     return can_be_unsafe<T> ? value * scale : value;
   }
 
-  // For an element of the vector itself.
+  // Given an element of the vector itself, returns that element of the unit vector.
   template <class T>
   DEVICE Real unit(T element) const {
     return scaled_as<T>(convert<Real>(element)) * inverse;

@@ -1,19 +1,20 @@
 // Adding up the rows of each segment, with no atomics. segments.py plans the launches.
 //
-// A segment is a span of positions. A long one would keep one thread busy while the rest wait, so
-// each aligned group of GROUP positions within it is summed first, then each GROUP of such groups,
-// and so on: these are levels 1, 2, ... A span then needs fewer than 2 * GROUP rows from each
-// level.
+// A segment is a span of positions, and each position gives one row, or term, to add. A long
+// segment would keep one thread busy while the rest wait. So each aligned group of GROUP positions
+// within it is summed first (level 1), then each GROUP of those sums (level 2), and so on. A span
+// then needs fewer than 2 * GROUP rows from each level.
 //
-// A Source is made of its Layout, the pack of a row that the thread takes, and its pointers. It
-// has:
-//   State                     What is added up, with operator+. All-zero bits are its zero.
-//   find(position, present)   The first loads for a term, which run a batch ahead of
-//   read(found, present)      the loads of its row, which give
-//   state_of(loaded)          its State.
-//   span(segment), write(out, segment, State)
-//   has_groups()              Whether any segment may use the levels.
-//   needs_group(span)         Whether a segment will use the sum of this aligned span.
+// A Source supplies the terms. It is built from its Layout, the index of the thread's pack within a
+// row, and its pointers. It has:
+//   State                       What is added up, with operator+. All-zero bits are its zero.
+//   find(position, present)     Makes a term's first loads, such as its id, one batch ahead.
+//   read(found, present)        Loads the term's row, given what `find` returned.
+//   state_of(loaded)            Returns the term's State, given what `read` returned.
+//   span(segment)               Returns the segment's Span.
+//   write(out, segment, State)  Stores the segment's total.
+//   has_groups()                Whether any segment may use the levels.
+//   needs_group(span)           Whether a segment will use the sum of this aligned span.
 #include "runtime/packs.cuh"
 #include "templates/tasks.cuh"
 
@@ -31,14 +32,14 @@ struct SumSegments {
   static_assert(sizeof(State) == STATE_BYTES);
 
   struct Layout {
-    int64 levels;  // to fill, or 0 for the result
+    int64 levels;  // how many levels this launch fills, or 0 if it writes the result
     int64 segments, positions;
-    int64 packs;  // to a row; threadIdx.x runs along them, and threadIdx.y over the rows
-    int64 tiles;  // blocks to a row
+    int64 packs;  // per row; threadIdx.x runs along the packs, and threadIdx.y over the rows
+    int64 tiles;  // blocks per row
     typename Source::Layout source;
   };
 
-  // The rows of a level above 0.
+  // Reads the rows of a level above 0, with the same interface as a Source's terms.
   struct Sums {
     const char* first;
     int64 stride;
@@ -72,7 +73,7 @@ struct SumSegments {
     State total{};
     int64 level_size = layout.positions;
     for (int level = 0; span.begin < span.end; ++level) {
-      // Whole groups go to the next level, which leaves a head and a tail here.
+      // Whole groups are left to the next level. This level adds the terms before and after them.
       Span groups = {int64(uint64(span.begin + GROUP - 1) / GROUP),
                      int64(uint64(span.end) / GROUP)};
       if (!span.uses_groups()) groups = {};
@@ -92,11 +93,11 @@ struct SumSegments {
     return total;
   }
 
-  // The rows that a block writes: some of a level, or at level 0 some of the result.
+  // The rows that a block writes: rows of one level or, if `level` is 0, rows of the result.
   struct Job {
     int level;
-    int64 rows, rows_before;  // of its level, and of the lower ones
-    uint32 block;             // within its level
+    int64 rows, rows_before;  // rows in this level, and in the lower levels of `partials`
+    uint32 block;             // the block's index within its level
   };
 
   static DEVICE Job job_in_levels(const Layout& layout, uint32 task) {
@@ -135,7 +136,8 @@ struct SumSegments {
     }
   }
 
-  // `partials` holds the levels one after another. With several to fill, `tasks` is their Tasks.
+  // `partials` holds the levels one after another. If there are several levels to fill, the Tasks
+  // at `tasks_address` makes each wait for the one below.
   template <class... Pointers>
   static DEVICE void run(const Layout& layout, char* out, char* partials, char* tasks_address,
                          Pointers... pointers) {

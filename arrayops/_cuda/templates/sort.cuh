@@ -1,5 +1,5 @@
-// The steps of a stable radix sort, each of which a block takes for one part of the entries.
-// For each digit, all the parts are counted, and then all are moved.
+// The steps of a stable radix sort. The entries are cut into parts, and a block does a step for one
+// part. For each digit, all the parts are counted, and then all are moved.
 #include "templates/lanes.cuh"
 
 template <class Index>
@@ -7,14 +7,14 @@ struct Entry {
   Index key, position;
 };
 
-// One of the even stretches that the entries are cut into, which is taken a tile at a time.
-// A warp's share of a tile is one stretch too, in which a thread has every 32nd entry.
+// A stretch of consecutive entries, which a block takes one tile at a time. Each warp takes
+// consecutive entries of the tile, and each of its threads takes every 32nd of those.
 struct Part {
-  static constexpr int MOST = 8;  // entries of a tile to a thread
+  static constexpr int MOST = 8;  // the largest that `each` may be
 
   struct Layout {
     int64 entries, parts, stretch;
-    int64 each;  // entries of a tile to a thread
+    int64 each;  // entries per thread in a tile
   };
 
   Layout layout;
@@ -28,7 +28,7 @@ struct Part {
     return (threadIdx.x / 32 * int(layout.each) + k) * 32 + threadIdx.x % 32;
   }
 
-  // How many entries the tile that starts at `first` has.
+  // The number of entries in the tile that starts at `first`.
   DEVICE int filled(int64 first) const { return min(end() - first, int64(tile())); }
 
   DEVICE bool has(int64 first, int k) const {
@@ -38,17 +38,17 @@ struct Part {
 
 DEVICE uint32 earlier_lanes() { return (1u << threadIdx.x % 32) - 1; }
 
-// A thread stands for one value of the digit, as well as for its entries.
+// Besides handling its own entries, thread t keeps the counts for value t of the digit.
 template <class Index>
 struct SortByDigit {
   static constexpr int VALUES = BLOCK_THREADS, WARPS = BLOCK_THREADS / 32, MOST = Part::MOST;
-  // Counts are also kept for bands of this many parts, so that a part has few to add up.
+  // Counts are also summed over bands of this many parts, so that `find_start` has few to add up.
   static constexpr int BAND = 16;
   using Entries = Pack<Entry<Index>, MOST>;
 
   Part part;
   int shift, bits;
-  Index *of_parts, *of_bands;  // counts of each value. Those of the bands must be cleared first.
+  Index *of_parts, *of_bands;  // counts of each digit value; `of_bands` must be zeroed first
 
   DEVICE uint32 digit_of(Index key) const { return uint32(key >> shift) & ((1u << bits) - 1); }
 
@@ -59,7 +59,7 @@ struct SortByDigit {
     });
   }
 
-  // `read_tile` gives the thread's Entries of the tile that starts somewhere.
+  // Counts the part's digit values. `read_tile(first)` returns the thread's Entries of a tile.
   template <class F>
   DEVICE void count(F read_tile) const {
     __shared__ uint32 counts[VALUES];
@@ -77,7 +77,7 @@ struct SortByDigit {
     if (own) atomicAdd(of_bands + part.number / BAND * VALUES + threadIdx.x, own);
   }
 
-  // Where the part's first entry with the thread's value goes.
+  // Returns the sorted position of the part's first entry whose digit is threadIdx.x.
   DEVICE Index find_start() const {
     const uint32 own_band = part.number / BAND;
     const auto in_band = generate<BAND - 1>([&](int k) {
@@ -96,7 +96,8 @@ struct SortByDigit {
     return scan_block<Index>(total).before + before + sum(in_band);
   }
 
-  // For each entry, how many earlier ones of the warp have its digit. `counts` gets the totals.
+  // Returns, for each entry, how many earlier entries of the warp have the same digit. `counts`
+  // gets the warp's total for each digit value.
   DEVICE Pack<uint32, MOST> rank_in_warp(const Entries& own, int64 first, uint32* counts) const {
     return generate<MOST>([&](int k) -> uint32 {
       if (k >= int(part.layout.each)) return 0;
@@ -115,10 +116,11 @@ struct SortByDigit {
     });
   }
 
-  // Each tile is put in order in shared memory, so that neighbouring threads write neighbours.
+  // Moves the part's entries to their places in `to`. Each tile is first sorted in shared memory,
+  // so that neighbouring threads write to neighbouring addresses.
   DEVICE void move(char* to, const char* from) const {
     __shared__ uint32 of_warps[WARPS][VALUES];
-    __shared__ Index offsets[VALUES];  // from a place in the ordered tile to one in `to`
+    __shared__ Index offsets[VALUES];  // by digit: index in `to` minus index in `ordered`
     __shared__ Word<Entry<Index>> ordered[BLOCK_THREADS * MOST];
     uint32* of_warp = of_warps[threadIdx.x / 32];
     Entries own = read(from, part.begin());

@@ -1,17 +1,17 @@
-// Tasks of one launch that depend on earlier ones, which saves a launch for each phase of a job.
+// Lets the tasks of one launch wait for earlier ones, which saves a launch for each phase of a job.
 //
-// Blocks take tasks in order, and a task waits only for earlier ones. Those are all in the hands of
-// running blocks, so nothing hangs even if the card has no room for the whole grid.
+// Blocks take tasks in order, and a task waits only for earlier ones. Running blocks have already
+// taken all of those, so nothing hangs even if the card has no room for the whole grid.
 #include "runtime/numbers.cuh"
 
-// It lies in global memory, and must be cleared first. Every thread of a block makes each call.
+// A Tasks lies in global memory and must be zeroed first. All of a block's threads make each call.
 struct Tasks {
   uint32 taken, finished;
 
-  // The number of the block's next task.
+  // Returns the number of the block's next task.
   DEVICE uint32 take() { return shared_out(is_leader() ? atomicAdd(&taken, 1) : 0); }
 
-  // Until this many have finished. What they wrote can then be read.
+  // Waits until `count` tasks have finished. What they wrote can then be read.
   DEVICE void wait_for(uint32 count) const {
     while (is_leader() && count_finished() < count) continue;
     __syncthreads();
@@ -22,7 +22,7 @@ struct Tasks {
     if (is_leader()) add_finished();
   }
 
-  // Quicker than one after the other, as their trips to memory overlap.
+  // Quicker than finish() and then take(), as the two trips to memory overlap.
   DEVICE uint32 finish_and_take() {
     __syncthreads();
     uint32 next = 0;

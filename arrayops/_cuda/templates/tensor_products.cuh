@@ -1,23 +1,23 @@
 // The product of two factors that pieces.cuh has split, on Hopper's tensor cores.
 //
 // Tensor cores truncate as they add, so they are given only a stretch of 32 heads at a time.
-// Ordinary float32 arithmetic adds up the stretches of a span, and then the spans of a part.
+// Ordinary float32 arithmetic adds up the stretches of a span, and then the spans.
 #include "runtime/hopper.cuh"
 #include "templates/pieces.cuh"
 
 constexpr int TILE_LINE_BYTES = TILE * LINE_BYTES;
 
-// How a product is cut into jobs. Each is one part of the sums of one tile.
+// How a product is cut into jobs. A job adds up one part of the terms for one tile of the result.
 struct Jobs {
   int64 rows, columns;
-  int64 lines, part_lines;  // to a row, in all and in each part
+  int64 lines, part_lines;  // lines in a whole row, and in one part of a row
   int64 tiles_down, tiles_across, count;
 
   struct Job {
     int part, top, left, lines;
   };
 
-  // A few rows of tiles run together, so that they share their lines in the cache.
+  // Jobs are ordered in bands of BAND rows of tiles, so that running jobs share lines in the cache.
   DEVICE Job at(uint32 index) const {
     constexpr uint32 BAND = 8;
     const uint32 down = tiles_down, across = tiles_across;
@@ -30,7 +30,7 @@ struct Jobs {
 };
 
 // Lines pass through a ring of stages in shared memory. A stage holds one line for each of a tile's
-// rows, and then for each of its columns. Each use of a stage is a turn.
+// rows, and then one for each of its columns. A turn is one use of a stage.
 struct Ring {
   static constexpr int STAGES = 5, STAGE_BYTES = 2 * TILE_LINE_BYTES;
   uint32 stages, barriers;
@@ -49,9 +49,9 @@ struct Ring {
 };
 
 // One thread fills the ring, a few turns ahead of its block, and goes on from one job to the next.
-// A tile at the edge reads on past the last row's lines and scales. Those sums are dropped.
+// A tile at the edge reads past the last row's lines and scales, but those sums are never written.
 struct Feeder {
-  const char *a, *b;  // the next lines
+  const char *a, *b;  // the next lines to copy from each factor
   uint32 next_job, turn;
   int lines_left;
 
@@ -75,17 +75,18 @@ struct Feeder {
   }
 };
 
-// A warp's 16 rows of a tile in shared memory, where the spans add up.
+// A warp's 16 rows of a tile in shared memory, where the sums of the spans are added up.
 struct Totals {
   static constexpr int ROWS = 16, BYTES = ROWS * TILE * sizeof(float32);
   char* first;
 
-  // Each row is shuffled in its own way, so that a column lies in several banks.
+  // Columns are swizzled by row, so that one column is spread over several banks.
   DEVICE char* at(int row, int column) const {
     return first + (row * TILE + (column ^ row % 4 * 8)) * sizeof(float32);
   }
 
-  // The scales are those of the warp's first row and column.
+  // Scales one span's sums and adds them in. `a_scales` and `b_scales` point to the scales of the
+  // warp's first row and first column.
   DEVICE void add(const Sums& sums, const char* a_scales, const char* b_scales,
                   bool is_first) const {
     using Pair = Pack<float32, 2>;
@@ -101,7 +102,7 @@ struct Totals {
         generate<TILE / 4>([&](int pair) { return load<Pair>(place(pair), !is_first); });
 #pragma unroll
     for (int pair = 0; pair < TILE / 4; ++pair) {
-      // One scale after the other, as their product may be out of range.
+      // Apply the two scales one after the other, as their product may be out of range.
       store(place(pair), generate<2>([&](int k) {
               const float32 sum = sums.at[2 * pair + k] * of_columns.at[pair / 2 * 2 + k];
               return multiply_add(sum, of_rows.at[pair % 2], earlier.at[pair].at[k]);
@@ -125,8 +126,8 @@ struct Totals {
   }
 };
 
-// A block stays on its multiprocessor and takes one job after another. Each of its two groups of
-// four warps has half of the tile's rows, and does its arithmetic while the other multiplies.
+// A block stays on its multiprocessor and takes one job after another. Each of its two warp groups
+// has half of the tile's rows, and does its float32 adds while the other uses the tensor cores.
 template <class Out, int PIECES>
 struct MultiplyPieces {
   static constexpr int SPAN_LINES = SPAN / LINE_TERMS<PIECES>;
@@ -135,7 +136,7 @@ struct MultiplyPieces {
   struct Layout {
     Jobs jobs;
     typename Results<Out>::Layout results;
-    int64 part_stride;  // of the results
+    int64 part_stride;  // bytes from one part's results to the next's
   };
 
   struct Shared {
@@ -149,8 +150,8 @@ struct MultiplyPieces {
     start_product(sums, a + STEP, b + STEP, true);
   }
 
-  // The first half of a line is a stretch of heads. The second is another, or else their tails.
-  // Products with a tail are so small that the tensor cores may add up a whole span of them.
+  // A line's first half is a stretch of heads. The rest is tails, or more heads if PIECES is 1.
+  // Products with a tail are so small that `second` may add up a whole span of them.
   template <class F>
   static DEVICE void add_line(Sums& sums, Sums& first, Sums& second, Rows a, Rows b,
                               bool starts_span, F meanwhile) {
@@ -187,7 +188,7 @@ struct MultiplyPieces {
       __syncwarp();
     };
     if (threadIdx.x == 0) ring.set_up();
-    // The last stage is left empty. Each turn then refills the stage of the turn before.
+    // Fill all the stages but the last. Each turn then refills the stage of the turn before.
 #pragma unroll 1
     for (int k = 0; k < Ring::STAGES - 1; ++k) feed();
     __syncthreads();

@@ -1,6 +1,7 @@
 // Ops that reduce each vector and then map its elements, for rows and for columns.
 //
-// Such an op is one for reduce.cuh, whose Result holds the factors of one vector. It also has:
+// Such an op is an op for reduce.cuh. Its Result holds one vector's "factors": what the map needs
+// to know about the vector, such as its length. The op also has:
 //   INPUTS         How many of its operands are inputs. The rest are outputs, which fold ignores.
 //   apply<K>(...)  An element of output K, given the factors and that element of every operand.
 #include "templates/reduce.cuh"
@@ -28,9 +29,9 @@ struct MaskedMap : Masked<Op> {
   }
 };
 
-// If the factors are GIVEN, they are read from where `Pass` would write them. Otherwise a vector is
-// one batch for each of its lanes, so it is read once and held in registers; its factors are then
-// written too, unless their address is null. For SHORT rows, see store_short_row.
+// If GIVEN, an earlier reduction has written the factors to `stored`. Otherwise a vector is at most
+// one batch for each of its lanes, so it is read once and held in registers, and its factors are
+// written to `stored` unless that is null. SHORT rows are written through store_short_row.
 template <class Pass, bool GIVEN, bool SHORT>
 struct MapVectors;
 
@@ -58,7 +59,7 @@ struct MapVectors<
     return batch.at[step].at[row % Pass::template ROWS_OF<In>].at[k % In::width];
   }
 
-  // Writes one output's pack at this step of a row, or if it is SHORT all the thread has of it.
+  // Writes an output's pack at this step of a row or, if SHORT, all the thread's packs of the row.
   template <class Out, class... Batches>
   static DEVICE void write(const Layout& layout, const Work& work, const Factors& factors,
                            char* address, int step, int row, const Batches&... batches) {
@@ -98,7 +99,7 @@ struct MapVectors<
     });
   }
 
-  // Every lane gets them.
+  // Finishes the reduction and returns the factors to every lane.
   template <class Quick>
   static DEVICE Factors find_factors(const Layout& layout, const Work& work, Quick quick,
                                      const Addresses& vectors) {
@@ -127,7 +128,7 @@ struct MapVectors<
 #pragma unroll
       for (int step = 0; step < (SHORT ? 1 : UNROLL); ++step) {
         if (!SHORT && !Pass::is_present(work, steps_left, step, row)) break;
-        // The outputs go together, so that they share their arithmetic.
+        // All the outputs of a step are written together, so that they share their arithmetic.
         (write<Operands>(layout, work, factors, next.at[Operands::index], step, row, batches...),
          ...);
         ((next.at[Operands::index] += Pass::template load_stride<Operands>(layout)), ...);
