@@ -6,7 +6,7 @@ DEVICE Real sign_of_nonzero(Real x) {
   return isnan(plain(x)) ? x : Real{copysign(decltype(plain(x))(1), plain(x))};
 }
 
-// x / abs(x), also where abs(x) is subnormal, overflows or is infinite.
+// Returns x / abs(x), even where abs(x) is subnormal, overflows or is infinite.
 template <class Real>
 DEVICE Complex<Real> direction(Complex<Real> x) {
   if (isinf(plain(x.real)) || isinf(plain(x.imag))) {

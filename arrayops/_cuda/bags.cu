@@ -3,15 +3,15 @@
 #include "templates/ranking.cuh"
 #include "templates/segments.cuh"
 
-// The last two are for gradients: the position of each maximum, and the divisor of each mean.
+// For the gradient, WINNERS finds the position of each maximum, and DIVISORS each mean's divisor.
 enum Mode { SUM, MEAN, MAX, WINNERS, DIVISORS };
 
-// In place of the type of the weights or of indptr.
+// Stands for the element type of the weights, or of indptr, when there is no such array.
 struct None {
   char unused;
 };
 
-// What CheckIndptr finds. It must be cleared first.
+// What CheckIndptr finds. It must be zeroed before that launch.
 struct IndptrSummary {
   int64 is_bad, has_groups;
 };
@@ -21,7 +21,7 @@ DEVICE int64 edge_at(const char* indptr, int64 index) {
   return load<Edge>(indptr + index * sizeof(Edge));
 }
 
-// Stays within the bags even if indptr is bad.
+// Returns the bag that holds the id at `position`. The result is in range even if indptr is bad.
 template <class Edge>
 DEVICE int64 bag_at(const char* indptr, int64 bags, int64 position) {
   int64 low = 0, high = bags - 1;
@@ -36,7 +36,8 @@ DEVICE int64 bag_at(const char* indptr, int64 bags, int64 position) {
   return low;
 }
 
-// Unless `bag_of` is null, this also writes the bag of each id there.
+// Checks that indptr runs from 0 to the number of ids and never falls. Unless `bag_of` is null, the
+// kernel also writes the bag of each id there.
 template <class Edge>
 struct CheckIndptr {
   struct Layout {
@@ -62,7 +63,7 @@ struct CheckIndptr {
   }
 };
 
-// A weight or a divisor is real unless the weights are complex.
+// The type of a weight or a divisor, which is real unless the weights are complex.
 template <class Working, class Weight>
 using Factor = Either<is_complex<Weight>, Working, RealPart<Working>>;
 
@@ -84,7 +85,7 @@ struct Bags {
 
   struct Layout {
     Table table;
-    int64 bags, length;  // of each, unless they are ragged
+    int64 bags, length;  // `length` is the ids per bag, unless the bags are ragged
     int64 packs, row_stride, pack_stride;
   };
 

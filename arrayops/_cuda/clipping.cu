@@ -3,16 +3,17 @@
 #include "norms.cu"
 #include "runtime/ids.cuh"
 
-constexpr int PIECE = 8192;                  // elements to a block
-constexpr int EACH = PIECE / BLOCK_THREADS;  // elements to a thread
+constexpr int PIECE = 8192;                  // elements per block
+constexpr int EACH = PIECE / BLOCK_THREADS;  // elements per thread
 
 // The part of one array that a block takes.
 struct Piece {
   int array;
-  int64 first;  // element
-  int64 left;   // from there to the array's end
+  int64 first;  // the index in the array of the piece's first element
+  int64 left;   // the number of elements from `first` to the array's end
 
-  // Think of the arrays as lying one after another, each from a multiple of PIECE to its `ends`.
+  // Finds this block's piece. The arrays are numbered as if they lay one after another, each
+  // starting at a multiple of PIECE, and `layout.ends` says where each one ends.
   template <class Layout>
   static DEVICE Piece of(const Layout& layout) {
     const int64 start = int64(blockIdx.x) * PIECE;
@@ -29,7 +30,8 @@ struct Piece {
     return {low, start - before, layout.ends[low] - start};
   }
 
-  // Element k of a thread lies where wide loads of WIDTH would find it, whatever the alignment.
+  // The index in the piece of the thread's element k. It is where a load of WIDTH elements would
+  // find it, even in a misaligned array, so that alignment doesn't change the order of a sum.
   template <int WIDTH>
   static DEVICE int position(int k) {
     return (k / WIDTH * BLOCK_THREADS + threadIdx.x) * WIDTH + k % WIDTH;
@@ -63,13 +65,13 @@ struct Piece {
   }
 };
 
-// Writes the Squares of each piece. Those of ids are 0 if they strictly rise up to any padding at
-// the end, or else NaN.
+// Writes the Squares of each piece. A piece of a sparse gradient's ids gives 0 if the ids strictly
+// rise, apart from any padding at the end. Otherwise it gives NaN, which makes the norm NaN.
 template <class T, class Real, class Id, int MOST>
 struct PieceSquares {
   struct Layout {
     int64 count, ends[MOST], addresses[MOST];
-    int64 first_ids;  // the arrays from here on are the ids of sparse gradients
+    int64 first_ids;  // the arrays from this index on are the ids of sparse gradients
   };
 
   static DEVICE bool has_wrong_id(const Piece& piece, int64 address) {
@@ -107,7 +109,7 @@ struct ClipPieces {
   struct Layout {
     int64 count, ends[MOST], addresses[MOST], outs[MOST];
     float64 limit, smallest_factor;
-    const char* limit_on_gpu;  // a float64 that stands for `limit`, unless this is null
+    const char* limit_on_gpu;  // unless null, the address of a float64 that replaces `limit`
   };
 
   static DEVICE void run(const Layout& layout, const char* norm_address) {

@@ -1,7 +1,7 @@
 #include "templates/moments.cuh"
 #include "templates/reduce.cuh"
 
-// With Out = Geometry<Real>, what the gradients need.
+// A reduction to each pair's cosine or, if Out is Geometry<Real>, to what its gradients need.
 template <class Real, class Out>
 struct Cosine {
   using State = Moments<Real>;

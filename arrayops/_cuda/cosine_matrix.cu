@@ -2,7 +2,8 @@
 #include "templates/repairs.cuh"
 #include "units.cu"
 
-// Each row is a unit vector. Its entries are only scaled by a power of two, which is exact.
+// The rows as unit vectors. Entries are only scaled by a power of two, which is exact, and the
+// division by the length is left to the multiplier.
 template <class Real>
 struct UnitRows {
   using RowNote = Divisor<Real>;
@@ -12,7 +13,7 @@ struct UnitRows {
   static DEVICE Real multiplier(const RowNote& row) { return divide_or_zero(Real{1}, row.length); }
 };
 
-// Each column is a unit vector.
+// The columns as unit vectors.
 template <class Real>
 struct UnitColumns {
   using RowNote = NoNote;
@@ -24,7 +25,7 @@ struct UnitColumns {
   static DEVICE Real multiplier(const RowNote&) { return Real{1}; }
 };
 
-// A pair with a zero vector counts for nothing, whatever `dout` holds.
+// The entries of `dout`, but 0 for a pair with a zero vector, whatever `dout` holds there.
 template <class Real>
 struct Weights {
   using RowNote = Divisor<Real>;

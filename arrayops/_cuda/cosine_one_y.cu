@@ -3,9 +3,9 @@
 #include "templates/sum.cuh"
 
 enum RowLength {
-  SHORT,  // see store_short_row
+  SHORT,  // like WHOLE, but so short that dx is written through store_short_row
   WHOLE,  // a row fits in its lanes' registers, so it is read once
-  LONG    // it doesn't: its Geometry is given, and a block takes a strip of the columns
+  LONG    // a row doesn't fit: its Geometry is given, and a block takes a strip of the columns
 };
 
 enum Masking {
@@ -14,9 +14,9 @@ enum Masking {
   MASKED_ELEMENTS
 };
 
-// Each lane (threadIdx.x) holds LOADS packs of WIDTH elements; LANES is as in lanes.cuh.
-// A thread takes several rows in turn, and each block writes the sum of its rows' dy as one row of
-// `dy`. Masked places of dx get 0, or with KEEPS stay as they are.
+// Each lane (threadIdx.x) holds LOADS packs of WIDTH elements; LANES is as in lanes.cuh. A thread
+// takes several rows in turn, and each block writes the sum of its rows' dy as one row of `dy`.
+// Where the mask is false, dx is set to 0, or with KEEPS is left as it is.
 template <class Real, class X, class Y, class Dout, class Dx, class Dy, int WIDTH, int LOADS,
           int LANES, RowLength LENGTH, Masking MASKING, bool KEEPS>
 struct CosineOneYGradients {
@@ -24,11 +24,11 @@ struct CosineOneYGradients {
   using Held = Pack<Real, HELD>;
 
   struct Layout {
-    int64 rows, packs;  // `packs` to a row
-    int64 strips;       // blocks to a row
-    int64 rounds;       // rows that a thread takes
+    int64 rows, packs;  // `packs` is per row
+    int64 strips;       // blocks per row
+    int64 rounds;       // rows per thread
     int64 x_stride, mask_stride, dout_stride;
-    int64 dy_is_partial;  // then it holds Real, not Dy
+    int64 dy_is_partial;  // if set, `dy` gets partial sums of type Real, not the result of type Dy
   };
 
   struct Strip {
@@ -46,10 +46,10 @@ struct CosineOneYGradients {
     }));
   }
 
-  // Keeps the memory busy while a row is worked on, at no cost in registers.
+  // Prefetches a later row into L2, which keeps the memory busy at no cost in registers.
   template <class T>
   static DEVICE void prefetch_row(const char* row, Strip strip) {
-#if __CUDA_ARCH__ < 1200  // NVRTC 12.9 crashes on it for sm_120
+#if __CUDA_ARCH__ < 1200  // NVRTC 12.9 crashes on the prefetch when compiling for sm_120
     constexpr int PACK = sizeof(Pack<T, WIDTH>), SECTOR = 32;
 #pragma unroll
     for (int k = 0; k < (LOADS * PACK + SECTOR - 1) / SECTOR; ++k) {
@@ -75,7 +75,7 @@ struct CosineOneYGradients {
     return rows + (row * layout.packs + strip.first) * sizeof(Pack<T, WIDTH>);
   }
 
-  // Every thread of the warp must call, also for a row past the last.
+  // Every thread of the warp must call this, even one whose row is past the last.
   template <class T, class Values>
   static DEVICE void store_row(const Layout& layout, char* rows, int64 row, Strip strip,
                                const Values& values) {
@@ -95,15 +95,15 @@ struct CosineOneYGradients {
     Geometry<Real> geometry;
   };
 
-  // Whether there are registers to load the next row while this one is worked on.
+  // Whether there are enough registers to load the next row while this one is worked on.
   static constexpr bool READS_AHEAD = sizeof(Pack<X, HELD>) <= 64;
 
-  // Without a mask, y has one length for all rows, so it is made a unit vector just once.
+  // Without a mask, y has the same length for every row, so it is made a unit vector just once.
   struct WholeY {
     Length<Real> length;
     Held unit;
-    // Dividing by a length above 1 comes before the sum, and by one below 1 after it, so that the
-    // sum is in range if the result is.
+    // The divisors of dy before and after the sum over rows. y's length goes before if it is above
+    // 1, and otherwise after, so that the sum is in range if the result is. The other is 1.
     Length<Real> before, after;
 
     static DEVICE WholeY of(const Pack<Y, HELD>& y, const char* geometries) {
@@ -144,7 +144,7 @@ struct CosineOneYGradients {
     }
   };
 
-  // With a mask, each row is paired with a part of y, whose length is its own.
+  // With a mask, each row sees only its own unmasked part of y, so y's length varies by row.
   struct MaskedY {
     Pack<Y, HELD> whole;
 

@@ -1,14 +1,15 @@
 #include "runtime/ids.cuh"
 
-// Copies rows as words of BYTES bytes. threadIdx.x runs along a row, and threadIdx.y over ids.
+// Copies the table row of each id to `out`, in words of BYTES bytes. threadIdx.x runs along a row,
+// and threadIdx.y over the ids.
 template <class Id, int BYTES, int UNROLL>
 struct Gather {
   using Item = Pack<uint8, BYTES>;
 
   struct Layout {
     Table table;
-    int64 ids, words;  // `words` to a row
-    int64 groups;      // blocks to a strip of columns, which is finished before the next starts
+    int64 ids, words;  // `words` is per row
+    int64 groups;      // blocks per strip of columns; the grid takes one strip after another
     int64 row_stride, word_stride;
   };
 

@@ -16,7 +16,7 @@ struct SumOfSquares {
     }
   }
 
-  // The map step of the ReductionKernel: two 16-byte items that carry elements of type T.
+  // The map step of the ReductionKernel. Each Item is 16 bytes that hold elements of type T.
   template <class T, class Item>
   static DEVICE State fold_items(const Item& first, const Item& second) {
     const auto x = bit_cast<Pack<T, 32 / sizeof(T)>>(Pack<Item, 2>{{first, second}});
@@ -30,7 +30,7 @@ struct Norm : SumOfSquares<Real> {
 
   static DEVICE Result finish(Squares<Real> squares, float64 eps) {
     squares = squares.with_eps(eps);
-    const int power = squares.exponent - BIAS<Real>;  // in two steps, as it may be subnormal
+    const int power = squares.exponent - BIAS<Real>;  // applied in halves: 2**power may underflow
     const Real root{sqrt(plain(squares.total))};
     return convert<Result>(root * power_of_two<Real>(power / 2) *
                            power_of_two<Real>(power - power / 2));

@@ -1,18 +1,18 @@
-// Adding up the rows that share an id, as a Source for segments.cuh whose segments are the keys.
+// Adding up the rows that share an id, as a Source for segments.cuh with the segments of keys.cuh.
 #include "bags.cu"
 #include "templates/keys.cuh"
 
 enum Target {
-  DENSE,   // a row for each of the table's
-  SPARSE,  // a row for each distinct id, and that id
-  PADDED,  // the same, and then zeros with the id NO_ROW, to make a row for each position
-  ADD      // added to the table's own rows
+  DENSE,   // the result has a row for each row of the table
+  SPARSE,  // the result has a row for each distinct id, and those ids are written too
+  PADDED,  // like SPARSE, then padded to a row per position with zeros whose id is NO_ROW
+  ADD      // the sums, times alpha, are added to the table's own rows
 };
 
-// Segments is SortedIds or FewIds.
-// If the ids are IN_BAGS, a term is the row of its bag, times what the bag's mode calls for.
-// A thread takes PACKS packs of PACK elements, which lie `packs` apart so that its loads join those
-// of its neighbours.
+// Segments is SortedIds or FewIds. If IN_BAGS, an id's term is the row of `values` for its bag,
+// times any weight. MEAN divides that by the bag's divisor, and MAX keeps it only where the id won.
+// A thread takes PACKS packs of PACK elements. They lie `layout.packs` packs apart, so that the
+// loads of neighbouring threads coalesce.
 template <Target TARGET, class Segments, class Value, class Working, class Result, int PACK, int PACKS,
           bool IN_BAGS, Mode MODE, class Weight>
 struct Scatter {
@@ -24,21 +24,21 @@ struct Scatter {
   struct Layout {
     typename Segments::Layout segments;
     int64 bag_length, packs;
-    int64 row_stride, pack_stride;  // of the values
+    int64 row_stride, pack_stride;  // of `values`
     int64 out_row_stride, out_pack_stride;
   };
 
   Layout layout;
   int64 pack;
-  char *ids, *flag;  // as Segments takes them
+  char *ids, *flag;  // passed on to Segments; for SortedIds, `ids` is the sort's scratch memory
   const char* values;
-  char* found_ids;                      // of a SPARSE or PADDED result
-  const char *alpha, *alpha_on_gpu;     // for ADD: the bits of a float64, or else its address
-  const char *weights, *of_bags;        // those of the ids, and the bags' winners or divisors
+  char* found_ids;                      // where a SPARSE or PADDED result's ids go
+  const char *alpha, *alpha_on_gpu;     // for ADD: alpha's float64 bits; its address, or null
+  const char *weights, *of_bags;        // each id's weight; each bag's winners or divisor
   const char *bag_of, *indptr_summary;  // null unless the bags are ragged
 
   Segments segments = {layout.segments, ids, flag};
-  int64 row;  // of the thread's segment
+  int64 row;  // the table row of the thread's segment, set by `span`
 
   struct Loaded {
     Pack<Value, WIDTH> values;
@@ -50,7 +50,7 @@ struct Scatter {
 
   DEVICE auto find(int64 rank, bool present) const { return segments.position(rank, present); }
 
-  // The thread's elements of a row whose packs are `stride` bytes apart.
+  // Loads the thread's elements of a row whose packs are `stride` bytes apart.
   template <class T, bool ONCE = false>
   DEVICE Pack<T, WIDTH> load_own(const char* row, int64 stride, bool present = true) const {
     return bit_cast<Pack<T, WIDTH>>(generate<PACKS>([&](int k) {

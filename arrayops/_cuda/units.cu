@@ -1,9 +1,10 @@
-// Ops that divide vectors by their lengths: normalize, its gradient, and that of the L2 norm.
+// Ops that divide vectors by their lengths: normalize, its gradient, and the L2 norm's gradient.
 #include "norms.cu"
 #include "templates/moments.cuh"
 #include "templates/vectors.cuh"
 
-// The length of a vector, at its scale. All zero for a zero vector.
+// Divides by a vector's length. `length` is that of the vector times `scale`, and `inverse` is
+// roughly 1 / length. All three are 0 for a zero vector.
 template <class Real>
 struct Divisor {
   Real scale, length, inverse;
@@ -17,7 +18,8 @@ struct Divisor {
     return {scale, multiply_add(error, rough.inverse * Real{0.5}, root), rough.inverse};
   }
 
-  // One correction makes it as good as a true division, and NaN if the length is infinite.
+  // Multiplies by `inverse` and corrects once, which is as good as a true division. The result is
+  // NaN if the length is infinite.
   template <class X>
   DEVICE auto divide(X x) const {
     if constexpr (is_complex<X>) {
@@ -52,16 +54,16 @@ struct NormGrad : Normalize<Real> {
 
   template <int, class X, class Dout, class Out>
   static DEVICE auto apply(const Divisor<Real>& divisor, X x, Dout dout, Out) {
-    const Real given = convert<Real>(dout);  // inside the choice, it crashes NVRTC 12.0 and 12.1
+    const Real given = convert<Real>(dout);  // converting inside the ?: crashes NVRTC 12.0 and 12.1
     const Real weight = is_zero(divisor.scale) ? Real{} : given;
     const Real ratio = weight * divisor.inverse, factor = ratio * divisor.scale;
-    // One factor is best, as x over its length may underflow where the result doesn't.
+    // Prefer a single factor, as x over its length may underflow where the result doesn't.
     if (!(is_normal(ratio) & is_normal(factor))) return divisor.divide(x) * weight;
     return convert<decltype(divisor.divide(x))>(x) * factor;
   }
 };
 
-// A zero vector gets 0, or with PASSES_NAN, NaN where `dout` is.
+// A zero vector's gradient is 0, except that with PASSES_NAN it is NaN where `dout` isn't finite.
 template <class Real, bool PASSES_NAN>
 struct NormalizeGrad {
   using State = Moments<Real>;
@@ -70,8 +72,8 @@ struct NormalizeGrad {
   struct Result {  // all zero for a zero vector
     Length<Real> x;
     Real dout_scale;
-    Real along;          // the multiple of x that is the part of dout along it, both scaled
-    Real first, second;  // their product undoes both scales, but may itself be out of range
+    Real along;          // the projection of scaled dout on scaled x, as a multiple of scaled x
+    Real first, second;  // two factors that undo both scales; their product may be out of range
   };
 
   template <bool CAREFUL, class X, class Dout, int N, class... Unused>
