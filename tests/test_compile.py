@@ -241,14 +241,16 @@ def matrix_kernels():
 
 
 def search_kernels():
+    from arrayops._cuda.runtime.cards import Card
     from arrayops._cuda.search import best, threshold
     from arrayops._cuda.search.rough import Sketched
     from arrayops._cuda.search.shortlist import Task
 
+    card = Card(132, 227 << 10, is_hopper=True)
+
     def plan(table, queries, count=1, k=5, width=USUAL, is_cosine=True, others=()):
-        task = Task(
-            k, promote(queries, table if table.is_floating else queries).accumulator, is_cosine, 132
-        )
+        real = promote(queries, table if table.is_floating else queries).accumulator
+        task = Task(k, real, is_cosine, card)
         best.plan_chunk(task, 0, array(queries, count, width), array(table, ROWS, width), *others)
 
     sketch = array(DTYPES["int8"], ROWS, USUAL), array(FLOAT32, 4, ROWS), array(FLOAT32, USUAL)
@@ -260,7 +262,9 @@ def search_kernels():
     for is_cosine in (False, True):
         plan(FLOAT32, FLOAT32, is_cosine=is_cosine, others=[Sketched(*sketch)])
     for real, width in [(FLOAT32, USUAL), (FLOAT64, 100_000)]:
-        threshold.plan_chunk(real, 0.5, False, 132, array(real, 1, width), array(real, ROWS, width))
+        threshold.plan_chunk(
+            real, 0.5, False, card, array(real, 1, width), array(real, ROWS, width)
+        )
 
 
 def clipping_kernels():
@@ -359,7 +363,7 @@ def programs(texts, each=50):
 def test_kernels_compile_without_a_warning(family):
     from cuda.bindings import nvrtc
 
-    from arrayops._cuda.runtime.hopper import TARGET, HopperKernel
+    from arrayops._cuda.runtime.cards import HOPPER_TARGET, HopperKernel
     from arrayops._cuda.runtime.launch import OPTIONS
 
     _, major, minor = nvrtc.nvrtcVersion()
@@ -373,7 +377,7 @@ def test_kernels_compile_without_a_warning(family):
     texts += [kernel.code for kernel in ASKED - for_hopper]
     for source, architecture in [
         *itertools.product(programs(texts), architectures),
-        *((kernel.code, TARGET) for kernel in for_hopper),
+        *((kernel.code, HOPPER_TARGET) for kernel in for_hopper),
     ]:
         flags = (*OPTIONS, "-ftz=true", f"-arch={architecture}")
         options = [flag.encode() for flag in flags]

@@ -75,6 +75,20 @@ def test_widths_that_end_within_a_load(xp, dtype, width, rng):
     assert_searches(xp, gaussian(rng, 70, width), table, 7, [ao.cos_sim_topk])
 
 
+@pytest.mark.parametrize("width", [384, 896, 897, 3300])
+@pytest.mark.parametrize("count", [1, 129])
+def test_queries_that_fit_shared_memory_or_not(xp, width, count, rng):
+    sides = gaussian(rng, count, width), gaussian(rng, 3001, width)
+    assert_searches(xp, *sides, 7, [ao.cos_sim_topk])
+
+
+@pytest.mark.parametrize("k", [7, 65, 600])
+@pytest.mark.parametrize("spread", [1, 0])
+def test_a_few_queries_in_a_long_table(xp, k, spread, rng):
+    centres = gaussian(rng, 3, 40)
+    assert_searches(xp, gaussian(rng, 3, 40), clustered(rng, 70_001, centres, spread), k)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(xp, layout, rng):
     sides = gaussian(rng, 20, 40), gaussian(rng, 3001, 40)

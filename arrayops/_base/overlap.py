@@ -1,6 +1,7 @@
 """Which arrays share memory, and whether an `out` can be written while the inputs are read."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import combinations, pairwise
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -15,6 +16,13 @@ from arrayops._base.typing import Array, Shape
 _DLPACK_CPU = 1
 
 
+@lru_cache(maxsize=4096)
+def _reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """Where an array's bytes start and end, counted from the address of its first element."""
+    steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + itemsize
+
+
 class Footprint(NamedTuple):
     """Where the elements of an array lie, in bytes, on whatever device."""
 
@@ -25,13 +33,8 @@ class Footprint(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """The address of the array's first byte, and of the byte after its last."""
-        start, end = self.address, self.address + self.itemsize
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                start += (size - 1) * stride
-            else:
-                end += (size - 1) * stride
-        return start, end
+        before, after = _reach(self.shape, self.strides, self.itemsize)
+        return self.address + before, self.address + after
 
     def as_numpy(self, *, is_writeable: bool = False) -> Array:
         """A NumPy array over this memory. For GPU memory, use it only to compare addresses."""
@@ -70,7 +73,7 @@ def share_memory(first: Array, second: Array) -> bool:
     own, other = footprint(first), footprint(second)
     if own is None or other is None:
         return first is second
-    return any(overlapping_pairs([own, other]))
+    return not are_apart([own.span(), other.span()]) and any(overlapping_pairs([own, other]))
 
 
 def overlapping_pairs(footprints: list[Footprint]) -> Iterator[tuple[int, int]]:
@@ -113,8 +116,10 @@ def may_share_memory(first: Array, second: Array) -> bool:
         return isinstance(second, np.ndarray) and np.may_share_memory(first, second)
     if isinstance(second, np.ndarray):
         return False
-    (start, end), (other_start, other_end) = (footprint(x).span() for x in (first, second))  # type: ignore[union-attr]
-    return bool(first.size and second.size) and start < other_end and other_start < end
+    start, end = _reach(first.shape, first.strides, first.itemsize)
+    other_start, other_end = _reach(second.shape, second.strides, second.itemsize)
+    distance = second.data.ptr - first.data.ptr
+    return bool(start - other_end < distance < end - other_start and first.size and second.size)
 
 
 def lies_exactly_on(first: Array, second: Array) -> bool:

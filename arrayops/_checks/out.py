@@ -12,7 +12,7 @@ from arrayops._base.overlap import share_memory
 from arrayops._base.typing import Array, Namespace, Shape
 from arrayops._checks.call import Call
 from arrayops._checks.classes import is_xarray
-from arrayops._checks.inputs import as_array, dense_tensor_namespace, type_name
+from arrayops._checks.inputs import PLAIN_ARRAYS, as_array, dense_tensor_namespace, type_name
 from arrayops._checks.meaning import require_bare
 from arrayops._checks.stored import StoredTable
 
@@ -21,14 +21,9 @@ def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out"
     """Check that `out=` can take a result of this shape and dtype, and return it."""
     if out is None:
         return None
-    if type(out) is np.ndarray and call.xp is NUMPY and call.meta is None:
-        is_as_expected = out.shape == shape and dtypes.recognise(out.dtype) is dtype
-        if is_as_expected and out.flags.writeable and 0 not in out.strides:  # the usual case
-            return out
-    elif dense_tensor_namespace(out) is call.xp and out.device == call.first.device:
-        is_as_expected = out.shape == shape and dtypes.recognise(out.dtype) is dtype
-        if is_as_expected and 0 not in out.stride() and not _torch_forbids_writing(call.xp, out):
-            return out
+    is_usual = _is_plain_target(call, out) and out.shape == shape
+    if is_usual and dtypes.recognise(out.dtype) is dtype:
+        return out
     if isinstance(out, tuple) and len(out) == 1:
         return read_out(call, out[0], shape, dtype, name)
     op = call.op
@@ -55,6 +50,18 @@ def read_out(call: Call, out: Any, shape: Shape, dtype: DType, name: str = "out"
     if _repeats_elements(array):
         raise ValueError(f"{op}: {name} is a broadcast view; expected memory for every element.")
     return out
+
+
+def _is_plain_target(call: Call, out: Any) -> bool:
+    """A quick test for the usual `out`: a plain, writeable array beside the operands."""
+    if PLAIN_ARRAYS.get(type(out)) is call.xp and call.meta is None:
+        if call.xp is NUMPY:
+            return bool(out.flags.writeable and 0 not in out.strides)
+        is_beside = call.uses_kernels and out.data.device_id == call.first.data.device_id
+        return is_beside and 0 not in out.strides
+    if dense_tensor_namespace(out) is not call.xp or out.device != call.first.device:
+        return False
+    return 0 not in out.stride() and not _torch_forbids_writing(call.xp, out)
 
 
 def read_out_pair(

@@ -42,7 +42,7 @@ class Branch:
 
 def read_tree(op: str, given: Any) -> Any:
     """The tree of `given`, which is read once, as a generator can't be read again."""
-    if type(given) is Branch or type(given) in PLAIN_ARRAYS:
+    if type(given) in (Branch, SparseRows) or type(given) in PLAIN_ARRAYS:
         return given
     is_usual = type(given) is list or type(given) is dict
     if is_usual and (branch := _split(given)) and _are_plain(branch.children):

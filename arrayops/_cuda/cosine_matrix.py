@@ -6,9 +6,9 @@ from typing import NamedTuple
 from arrayops._base.dtypes import DType
 from arrayops._base.shapes import padded_shape
 from arrayops._base.typing import Array
+from arrayops._cuda.runtime.cards import hopper_multiprocessors
 from arrayops._cuda.runtime.cublas import transposed
 from arrayops._cuda.runtime.entry import entry_point
-from arrayops._cuda.runtime.hopper import hopper_multiprocessors
 from arrayops._cuda.runtime.launch import Launch, divide_up
 from arrayops._cuda.runtime.layout import WORD_BYTES, Operand, dense, describe, planner, reshaped
 from arrayops._cuda.runtime.memory import Arena, on_device, scratch, target, target_like

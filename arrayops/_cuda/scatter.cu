@@ -13,8 +13,8 @@ enum Target {
 // times any weight. MEAN divides that by the bag's divisor, and MAX keeps it only where the id won.
 // A thread takes PACKS packs of PACK elements. They lie `layout.packs` packs apart, so that the
 // loads of neighbouring threads coalesce.
-template <Target TARGET, class Segments, class Value, class Working, class Result, int PACK, int PACKS,
-          bool IN_BAGS, Mode MODE, class Weight>
+template <Target TARGET, class Segments, class Value, class Working, class Result, int PACK,
+          int PACKS, bool IN_BAGS, Mode MODE, class Weight>
 struct Scatter {
   static constexpr int WIDTH = PACK * PACKS;
   using State = Pack<Working, WIDTH>;

@@ -1,4 +1,4 @@
-// Hopper's tensor cores and the copies that feed them. Only hopper.py can compile this file.
+// Hopper's tensor cores and the copies that feed them. Only cards.py can compile this file.
 #include "runtime/packs.cuh"
 
 // A barrier in shared memory. It goes through phases. A phase ends when the set number of threads

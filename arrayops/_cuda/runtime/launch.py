@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from arrayops._cuda.runtime.hopper import HopperKernel
+from arrayops._cuda.runtime.cards import HopperKernel, SharedMemoryKernel
 
 BLOCK_THREADS = 256
 OPTIONS = ("--std=c++17",)
@@ -66,6 +66,8 @@ class Step(NamedTuple):
     layout: tuple[int, ...]
     scratch_bytes: int = 0  # the size of what it writes for the next step, in place of the result
     resident_blocks: int = 0  # blocks that must fit on a multiprocessor; 0 lets the compiler pick
+    most_threads: int = BLOCK_THREADS  # in any block that the kernel is launched with
+    shared_bytes: int = 0  # of `extern __shared__` memory
     needs_hopper: bool = False
     is_twin: bool = False  # see twins.py
 
@@ -89,11 +91,12 @@ class Launch(NamedTuple):
     block: tuple[int, int]
     layout: Any
     scratch_bytes: int
+    shared_bytes: int
     origin: tuple[str, Step]  # the file and the step that it was prepared from
 
     def __call__(self, *arrays: Any) -> None:
         if self.grid[0]:
-            self.kernel(self.grid, self.block, (self.layout, *arrays))
+            self.kernel(self.grid, self.block, (self.layout, *arrays), shared_mem=self.shared_bytes)
 
 
 def prepare(
@@ -107,18 +110,7 @@ def prepare(
     The steps in `ahead` are compiled too, so that a new batch size never waits for the compiler.
     `meanwhile` is called while the kernels compile.
     """
-    kernels = [
-        _kernel(
-            file,
-            step.instantiation,
-            step.pointers,
-            len(step.layout),
-            step.resident_blocks,
-            step.needs_hopper,
-            step.is_twin,
-        )
-        for step in (*steps, *ahead)
-    ]
+    kernels = [_kernel(file, *_kernel_of(step)) for step in (*steps, *ahead)]
     compile_all(set(kernels), meanwhile)
     return [
         Launch(
@@ -127,6 +119,7 @@ def prepare(
             step.block,
             by_value(struct.pack(f"{len(step.layout)}q", *step.layout)),
             step.scratch_bytes,
+            step.shared_bytes,
             (file, step),
         )
         for kernel, step in zip(kernels, steps, strict=False)
@@ -177,20 +170,28 @@ def compile_all(kernels: set[Any], meanwhile: Callable[[], object]) -> None:
         meanwhile()
 
 
+def _kernel_of(step: Step) -> tuple[Any, ...]:
+    """The parts of a step that decide its kernel, as `_kernel` takes them."""
+    roomy = HopperKernel if step.needs_hopper else SharedMemoryKernel
+    kind = roomy if step.shared_bytes else cupy.RawKernel
+    bounds = step.most_threads, step.resident_blocks
+    return kind, step.instantiation, step.pointers, len(step.layout), bounds, step.is_twin
+
+
 @cache
 def _kernel(
     file: str,
+    kind: Callable[..., Any],
     instantiation: str,
     pointers: int,
     layout_size: int,
-    resident: int,
-    needs_hopper: bool,
+    bounds: tuple[int, int],
     is_twin: bool,
 ) -> Any:
     name = kernel_name(instantiation)
     arguments = [f"p{pointer}" for pointer in range(pointers * (1 + is_twin))]
     parameters = ", ".join(f"char* {argument}" for argument in arguments)
-    bounds = f"BLOCK_THREADS, {resident}" if resident else "BLOCK_THREADS"
+    limits = ", ".join(str(bound) for bound in bounds if bound)
     fields, run = "Kernel::Layout own;", f"Kernel::run(layout.own, {', '.join(arguments)});"
     if is_twin:  # blockIdx.z picks one of two layouts, and one half of the pointers
         chosen = ", ".join(f"blockIdx.z ? p{pointers + k} : p{k}" for k in range(pointers))
@@ -203,10 +204,9 @@ def _kernel(
         f"using Kernel = {instantiation};\n"
         f"struct Given {{ {fields} }};\n"
         f"static_assert(sizeof(Given) == {8 * layout_size});\n"
-        f'extern "C" __global__ void __launch_bounds__({bounds})\n'
+        f'extern "C" __global__ void __launch_bounds__({limits})\n'
         f"{name}(const Given layout, {parameters}) {{\n  {run}\n}}"
     )
-    kind = HopperKernel if needs_hopper else cupy.RawKernel
     return kind(program(file, entry), name, options=OPTIONS)
 
 

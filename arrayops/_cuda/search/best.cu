@@ -2,13 +2,13 @@
 #include "search/exact.cuh"
 #include "templates/selection.cuh"
 
-// Each query has a few warps, which take eight of its candidates at a time.
+// A few warps score each query's candidates, eight at a time.
 template <class Scorer>
 struct Rescore {
   using Real = typename Scorer::Real;
 
   struct Layout {
-    int64 warps, room, groups;  // to a query
+    int64 warps, room, groups;  // per query
     Scorer scorer;
   };
 
@@ -40,7 +40,7 @@ struct Rescore {
   }
 };
 
-// The exact scan's cut where every row is a candidate.
+// The exact scan's Cut for a search with no shortlist. It stores every score.
 struct AllScores {
   char* scores;
   const char* unused;
@@ -54,7 +54,7 @@ struct AllScores {
   }
 };
 
-// A block to each query. The best come in any order, and then all-zero bits for any not found.
+// A block picks each query's best k entries, in any order. If there are fewer, it pads with zeros.
 template <class Real>
 struct KeepBest {
   struct Layout {
@@ -94,29 +94,35 @@ struct KeepBest {
   }
 };
 
-// A thread to each result. With no `order` to sort the best by, each counts those that beat it.
+// Writes the results in order. With no `order` from a sort, a few lanes share each result, and find
+// its rank by counting the entries that beat it.
 template <class Real>
 struct WriteBest {
   struct Layout {
     int64 queries, k;
+    int64 lanes;  // per result
   };
 
   static DEVICE void run(const Layout& layout, char* values, char* indices, const char* best,
                          const char* order) {
-    const int64 thread = int64(blockIdx.x) * BLOCK_THREADS + threadIdx.x;
-    if (thread >= layout.queries * layout.k) return;
-    const int64 index = thread % layout.k, first = thread - index;
+    const int lanes = layout.lanes, lane = threadIdx.x & (lanes - 1);
+    const int64 result = int64(blockIdx.x) * (BLOCK_THREADS / lanes) + threadIdx.x / lanes;
+    const int64 own = min(result, layout.queries * layout.k - 1);
+    const int64 index = own % layout.k, first = own - index;
     const auto entry_at = [&](int64 at) {
       return load<Ranked>(best + (first + at) * sizeof(Ranked));
     };
-    const Ranked entry = entry_at(order ? load<int64>(order + thread * sizeof(int64)) : index);
-    int64 rank = index;
-    if (!order && entry.key) {
-      int better = 0;
+    const Ranked entry = entry_at(order ? load<int64>(order + own * sizeof(int64)) : index);
+    int better = 0;
+    if (!order) {
 #pragma unroll 16
-      for (int other = 0; other < int(layout.k); ++other) better += entry < entry_at(other);
-      rank = better;
+      for (int other = lane; other < int(layout.k); other += lanes) {
+        better += entry < entry_at(other);
+      }
+      better = add_within_warp(better, lanes);
     }
+    if (result != own || lane) return;
+    const int64 rank = !order && entry.key ? better : index;
     const Real missing = convert<Real>(__hiloint2double(0xfff00000, 0));  // -inf
     store(values + (first + rank) * sizeof(Real), entry.key ? value_of<Real>(entry.key) : missing);
     store(indices + (first + rank) * sizeof(int64), entry.index());

@@ -11,20 +11,28 @@ from arrayops._base.dtypes import INT64, DType
 from arrayops._base.sketch import Sketch
 from arrayops._base.typing import Array
 from arrayops._checks.exclusions import find_excluded
+from arrayops._cuda.runtime.cards import card_of
 from arrayops._cuda.runtime.entry import entry_point
-from arrayops._cuda.runtime.launch import Launch, Step, flat_step, prepare, template
+from arrayops._cuda.runtime.launch import (
+    Launch,
+    flat_step,
+    power_of_two_above,
+    prepare,
+    template,
+)
 from arrayops._cuda.runtime.layout import Operand, describe, planner
 from arrayops._cuda.runtime.memory import Arena, aligned, empty, scratch
 from arrayops._cuda.search import exact, rough
 from arrayops._cuda.search.filters import Filters
-from arrayops._cuda.search.shortlist import Shortlist, Task, selecting_block
-from arrayops._cuda.search.tiles import CHUNK_ROWS, multiprocessors_of, rows_of
+from arrayops._cuda.search.shortlist import Shortlist, Task, selecting_step, selecting_threads
+from arrayops._cuda.search.tiles import CHUNK_ROWS, rows_of
 from arrayops._cuda.templates.structs import RANKED_BYTES
 from arrayops._plan import SearchPlan
 
 _FILE = "search/best.cu"
 _SCRATCH_BYTES = 160 << 20  # for one batch of queries, not counting its filters
 _MOST_COUNTED = 2048  # up to this many results are put in order by counting; more are sorted
+_COUNTED_BY_A_LANE = _MOST_COUNTED // 32  # so that a warp can count for any result
 _ABOVE_MINUS_INF = -sys.float_info.max
 
 
@@ -39,7 +47,7 @@ def top_k(plan: SearchPlan) -> Sequence[Array]:
     if not values.size:
         return values, indices
 
-    task = Task(k, plan.working, plan.is_cosine, multiprocessors_of(table.data.device_id))
+    task = Task(k, plan.working, plan.is_cosine, card_of(table.data.device_id))
     at_once = _batch_size(task, min(rows, CHUNK_ROWS), width)
     for first in range(0, count, at_once):
         some, barred = rows_of(queries, first, at_once), rows_of(excluded, first, at_once)
@@ -118,7 +126,7 @@ def plan_chunk(
     mask: Operand | None = None,
     excluded: Operand | None = None,
 ) -> ChunkSearch:
-    k, real, is_cosine, multiprocessors = task
+    k, real, is_cosine, card = task
     (count, width), rows, arena = queries[1], table[1][0], Arena()
     filters = Filters.of(count, range(start, start + rows), mask, excluded, arena)
     scorer = exact.scorer(queries, table, real, is_cosine, _ABOVE_MINUS_INF)
@@ -127,10 +135,11 @@ def plan_chunk(
     if task.shortlists(rows, width):
         score, entries = Shortlist.of(task, scorer, queries, table, sketch, arena), 8 * k
     else:
-        score = exact.plan_scan(_FILE, "AllScores", scorer, real, count, rows, multiprocessors)
+        score = exact.plan_scan(_FILE, "AllScores", scorer, real, count, rows, card)
 
     layout = k, room, start, rows, task.differing_bytes(start + rows)
-    step = Step(template("KeepBest", real), 6, count, selecting_block(count, entries), layout)
+    threads = selecting_threads(count, entries)
+    step = selecting_step(template("KeepBest", real), 6, count, threads, *layout)
     (keep_best,) = prepare(_FILE, [step])
     plan_writing(real, count, k)  # so that it compiles beside the others
     scores_at = arena.take(count * room * real.itemsize)
@@ -139,4 +148,6 @@ def plan_chunk(
 
 @planner
 def plan_writing(real: DType, count: int, k: int) -> Launch:
-    return prepare(_FILE, [flat_step(template("WriteBest", real), 4, count * k, count, k)])[0]
+    lanes = 1 if k > _MOST_COUNTED else power_of_two_above(k // _COUNTED_BY_A_LANE)
+    step = flat_step(template("WriteBest", real), 4, count * k * lanes, count, k, lanes)
+    return prepare(_FILE, [step])[0]

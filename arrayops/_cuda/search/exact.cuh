@@ -7,8 +7,9 @@
 
 constexpr int STRETCH = 32;  // terms
 
-// A lane's two sums of a product. For a float32 result one chain of additions is accurate enough.
-// If it IS_CAREFUL, each stretch moves into a total, and what that loses starts the next.
+// A lane's two sums of a product. One chain of additions is accurate enough for a float32 result.
+// With IS_CAREFUL, each stretch is added to a total, and the rounding error starts the next
+// stretch.
 template <bool IS_CAREFUL>
 struct Chains {
   double2 part, total;
@@ -32,7 +33,7 @@ struct Chains {
   }
 };
 
-// The vector of each quad, on one side of a product.
+// One side of a product, of which each quad reads one vector.
 template <class Of, bool IS_CAREFUL, bool IS_COSINE>
 struct Operand {
   static constexpr bool IS_SCALED = IS_COSINE && same<typename Of::Element, float64>;
@@ -42,7 +43,7 @@ struct Operand {
   float64 scale;
   Chains<IS_CAREFUL> squares;
 
-  // Only the squares of float64 can leave its range, and those cost a pass to find their scale.
+  // Only float64 elements have squares that can overflow, so only they need a pass to find a scale.
   static DEVICE Operand of(const Of& matrix, const char* vector) {
     int exponent = 0;
     if constexpr (IS_SCALED) {
@@ -71,7 +72,8 @@ struct Operand {
     }
   }
 
-  // Careful squares take the steps that products do, so that equal vectors have a cosine of 1.
+  // Returns one term, and adds its square. Careful squares are added as products are, so that equal
+  // vectors have a cosine of exactly 1.
   DEVICE float64 take(const Pack<Four, STRETCH / 16>& stretch, int index) {
     float64 term = convert<float64>(Of::elements(stretch.at[index / 4]).at[index % 4]);
     if constexpr (IS_SCALED) term *= scale;
@@ -83,7 +85,7 @@ struct Operand {
     return term;
   }
 
-  // What a cosine needs: the sum of squares if it is careful, or else the inverse of the length.
+  // For a cosine: the sum of squares with IS_CAREFUL, and otherwise the inverse of the length.
   DEVICE float64 size() const {
     if constexpr (IS_CAREFUL) {
       return from_lane(squares.at(own_quad() % 2), 4 * own_quad() + own_quad() / 2);
@@ -113,8 +115,8 @@ struct Exact {
     return convert<float64>(rounded) >= least ? rounded : not_a_number<Real>();
   }
 
-  // Each quad gives EIGHTS queries and PRODUCTS rows, and reads AHEAD stretches of them at a time.
-  // Of each of its queries, lane t gets the scores with the rows of quads 2t and 2t + 1, in order.
+  // Each quad brings EIGHTS queries and PRODUCTS rows, and reads AHEAD stretches of them at a time.
+  // For each of the quad's queries, lane t gets the scores with the rows of quads 2t and 2t + 1.
   template <int AHEAD, int EIGHTS, int PRODUCTS>
   DEVICE auto scores(const Pack<const char*, EIGHTS>& own_queries,
                      const Pack<const char*, PRODUCTS>& own_rows) const {
@@ -186,7 +188,7 @@ struct Exact {
     for (Y& y : ys.at) y.squares.end_stretch();
   }
 
-  // Each quad gives one pair, and all its lanes get the score.
+  // Each quad brings one query and one row, and all its lanes get their score.
   DEVICE Real score_of_pair(const char* query, const char* row) const {
     const auto two = scores<4>(Pack<const char*, 1>{{query}}, Pack<const char*, 1>{{row}}).at[0];
     const Real own = own_quad() % 2 ? two.at[1] : two.at[0];
@@ -194,10 +196,11 @@ struct Exact {
   }
 };
 
-// Scores whole tiles, which costs far less for each pair than picking pairs out.
+// Scores whole tiles, which costs far less per pair than scoring chosen pairs one by one.
 //
-// A `Cut` says which queries it `wants` at all, and which it `claims` a group for. Then it `keep`s
-// a lane's scores for one query, among which those of barred rows are NaN.
+// A `Cut` decides what is scored and stored. `wants` says whether a query takes part, and `claims`
+// whether it needs a given group. `keep` gets a lane's scores for one query, with NaN for barred
+// rows.
 template <class Scorer, class Cut, int EIGHTS>
 struct ExactScan {
   using Real = typename Scorer::Real;

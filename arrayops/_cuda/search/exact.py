@@ -1,6 +1,7 @@
 """The launches of exact.cuh."""
 
 from arrayops._base.dtypes import FLOAT64, DType
+from arrayops._cuda.runtime.cards import Card
 from arrayops._cuda.runtime.launch import Launch, Step, bits_of, divide_up, prepare, template
 from arrayops._cuda.runtime.layout import Operand
 from arrayops._cuda.search.tiles import BLOCK, Code, matrix, most_shares, tiles
@@ -20,7 +21,7 @@ def plan_scan(
     real: DType,
     count: int,
     rows: int,
-    multiprocessors: int,
+    card: Card,
     is_triangle: bool = False,
 ) -> Launch:
     """Plan the exact scan. `file` is the source that declares the C++ struct `cut`.
@@ -30,7 +31,7 @@ def plan_scan(
 
     def step(each: int, resident: int) -> Step:
         name = template("ExactScan", exact.name, cut, each // 8)
-        blocks = divide_up(count, each) * min(multiprocessors * resident, most_shares(rows))
+        blocks = divide_up(count, each) * min(card.multiprocessors * resident, most_shares(rows))
         layout = (*tiles(count, each, rows, is_triangle), *exact.layout)
         return Step(name, 6, blocks, BLOCK, layout, resident_blocks=resident)
 

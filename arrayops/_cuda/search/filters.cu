@@ -1,9 +1,9 @@
-// Masks and exclusions, as the scans take them: a list of the rows that are kept for any query,
-// and a bit for each place that is allowed to each.
+// Turns masks and exclusions into what the scans read: `kept`, the rows that any query may match,
+// and `allowed`, a bit for each query and place.
 #include "search/lists.cuh"
 #include "search/tiles.cuh"
 
-// As a source of ListBits, it gives what `Places` reads.
+// A Source for ListBits, whose list is the one that `Places` reads.
 struct Mask {
   int64 queries, rows, query_stride, row_stride;
 
@@ -28,10 +28,10 @@ struct Mask {
   DEVICE void end(char* kept, uint32 count) const { store(kept, count); }
 };
 
-// A warp to each query and 32 groups. With no mask, all are allowed.
+// Fills `allowed`. A warp takes one query and 32 groups. With no mask, every place is allowed.
 struct Allow {
   struct Layout {
-    int64 groups, warps;  // to a query
+    int64 groups, warps;  // per query
     Mask mask;
   };
 
@@ -58,7 +58,7 @@ struct Allow {
   }
 };
 
-// A thread to each excluded row.
+// Clears the bits of excluded rows in `allowed`, with a thread for each.
 struct Exclude {
   struct Layout {
     int64 queries, each, strides[2];
@@ -75,7 +75,7 @@ struct Exclude {
     if (row >= uint64(layout.rows)) return;
 
     const Places places = Places::of(kept, layout.rows);
-    uint32 place = 0;  // the first whose row is not below this one
+    uint32 place = 0;  // a binary search, for the first place whose row is not below `row`
     for (uint32 end = places.count; place < end;) {
       const uint32 middle = (place + end) / 2;
       if (places.row(middle) < row) {

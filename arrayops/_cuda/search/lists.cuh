@@ -1,7 +1,8 @@
-// Turns set bits into a list, in order. One launch counts those of each block's stretch of words,
-// and the next lists them.
+// Turns set bits into a list, in order. Each block takes a stretch of words. A first launch counts
+// the bits of each stretch, and a second lists them.
 //
-// A `Source` gives each `word`, can `list` one bit, and is told the total at the `end`.
+// A `Source` has `word`, which reads a word, `list`, which stores the entry for one bit, and `end`,
+// which is given the total count.
 #include "templates/lanes.cuh"
 
 template <class Source>

@@ -1,19 +1,19 @@
-// Queries as rough.cuh takes them.
+// Prepares the queries for the scan in rough.cuh.
 //
-// Each unit query is split into a part along a unit vector, the centre, and the rest. Only the rest
-// is rounded to float16, so the closer that queries lie to the centre, the less they lose.
+// Each query is normalised, and split into its part along a unit vector (the *centre*) and the
+// *rest*. Only the rest is rounded to float16, so queries that lie near the centre lose the least.
 #include "search/tiles.cuh"
 #include "templates/lanes.cuh"
 #include "templates/moments.cuh"
 
-// This keeps small elements above the subnormals of float16.
+// The rest is multiplied by this, to keep its small elements above the subnormals of float16.
 [[maybe_unused]] constexpr float REST_SCALE = 1 << 14;
 
-struct QueryParts {
-  float along, rest;  // the signed length of the one, and the length of the other
+struct alignas(8) QueryParts {
+  float along, rest;  // the signed length along the centre, and the length of the rest
 };
 
-// A warp to each query. `Centre` has one row, of any length.
+// A warp splits each query. `Centre` is a Matrix of one row, which need not be a unit vector.
 template <class Queries, class Centre, bool IS_COSINE>
 struct SplitQueries {
   struct Layout {
@@ -21,11 +21,12 @@ struct SplitQueries {
     Centre centre;
     int64 padded_width;
     int64 tile_queries;
-    int64 lane_fours;  // how many fours of a row's elements a lane of the scan reads together
+    int64 lane_fours;  // how many runs of 4 elements a lane of the scan reads in one load
   };
 
-  // The rests lie in the order that the scan's lanes load them: by tile, step of 16 terms, 16
-  // queries and lane. This is where four terms of one query go, as two Halves 8 bytes apart.
+  // The byte offset for four terms of a query's rest, which are stored as two Halves 8 bytes apart.
+  // The rests lie in the order that the scan loads them: by tile, step of 16 terms, 16 queries and
+  // lane.
   static DEVICE int64 offset(const Layout& layout, uint32 query, uint32 four) {
     const uint32 size = layout.tile_queries, fours = layout.lane_fours;
     const uint32 run = four / fours, step = run / 4 * fours + four % fours;
@@ -34,7 +35,7 @@ struct SplitQueries {
     return tile + ((step * size + in_tile) / 16 * 32 + lane) * 16 + in_tile % 16 / 8 * 4;
   }
 
-  // A query that has no bound is taken as zero, for which every row is a candidate.
+  // A query whose scores can't be bounded is taken as zero, which makes every row a candidate.
   static DEVICE bool is_bounded(const Moments<float64>& sums, const Length<float64>& length) {
     const float64 inverse = length.scale * length.inverse;
     return isfinite(sums.x.total) && (IS_COSINE || (inverse > 0x1p-40 && inverse < 0x1p40));

@@ -1,12 +1,12 @@
 // The scan that bounds every score, from products in float16. docs/search.md proves the bound.
 //
-// With `sum` the product of a query's rest and a row's halves, the score of the unit query is
-//   query.along * row.along + row.step * sum,  to within  query.rest * row.error + row.slack.
-// The bounds never reach memory: a `Cut` keeps what it needs of each group's.
+// Let `sum` be the product of a query's rest and a row in float16. The unit query's score is then
+// query.along * row.along + row.step * sum, to within a *margin* of query.rest * row.error +
+// row.slack. The bounds never reach memory: a `Cut` stores what it needs for each group.
 #include "search/queries.cuh"
 
-// The upper bound of a row that must be rescored, and the negative of that of a barred one. Unlike
-// inf, it stays a number if its last bits are changed.
+// The upper bound of a row that must be rescored. A barred row gets its negative. Unlike inf, it
+// stays a number when its last bits are changed.
 [[maybe_unused]] constexpr float UNBOUNDED = 1e38f;
 
 struct RowBound {
@@ -24,12 +24,13 @@ struct Losses {
 // Within these lengths, neither squares nor dot products leave the range of float32.
 DEVICE bool is_ordinary(float length) { return length > 0x1p-35f && length < 0x1p50f; }
 
-// For a tile of 16 * SIXTEENS queries, and the four products of a group.
+// A lane's sums for a tile of 16 * SIXTEENS queries, and the four products that make up a group.
 template <int SIXTEENS>
 using TileSums = Pack<Pack<float4, 4>, SIXTEENS>;
 
-// Rows go from memory straight to the registers that tensor cores read. A lane reads a run of
-// TERMS elements in one load, and RUNS of each of its rows at a time.
+// The product of a tile and a group. Rows go from memory straight to the registers that tensor
+// cores read. A lane reads a *run* of TERMS elements in one load, and RUNS runs of each row at a
+// time.
 template <class Table, int SIXTEENS, int RUNS>
 struct GroupProduct {
   using Element = typename Table::Element;
@@ -47,19 +48,22 @@ struct GroupProduct {
     };
     TileSums<SIXTEENS> sums{};
     const uint4* next_rests = reinterpret_cast<const uint4*>(rests) + own_lane();
-#pragma unroll 1
-    for (int first = 0; first < int(table.width); first += BATCH) {
-      const auto runs = generate<4 * RUNS>([&](int k) {
+    const auto read = [&](int first) {
+      return generate<4 * RUNS>([&](int k) {
         return table.template read<TERMS, true>(rows.at[k / RUNS], column(first, k % RUNS));
       });
-      finish_issuing_loads();
+    };
+    auto runs = read(0);
+#pragma unroll 1
+    for (int first = 0; first < int(table.width); first += BATCH) {
       const auto halves = generate<4 * RUNS>(
           [&](int k) { return to_halves(k / RUNS, column(first, k % RUNS), runs.at[k]); });
+      runs = read(first + BATCH);  // these arrive while the tensor cores work
 #pragma unroll
       for (int step = 0; step < BATCH / 16; ++step) {
 #pragma unroll
         for (int sixteen = 0; sixteen < SIXTEENS; ++sixteen, next_rests += 32) {
-          const uint4 a = __ldg(next_rests);
+          const uint4 a = *next_rests;
 #pragma unroll
           for (int product = 0; product < 4; ++product) {
             const RunOfHalves& run = halves.at[product * RUNS + step / (TERMS / 4)];
@@ -73,7 +77,7 @@ struct GroupProduct {
   }
 };
 
-// A byte n as the low bits of 1024 is the float16 1024 + n, which is quicker than converting it.
+// With a byte n as its low bits, the float16 1024 becomes 1024 + n. That is quicker than a cast.
 DEVICE Pack<Halves, 8> halves_of_int8(const Pack<uint32, 4>& words) {
   return generate<8>([&](int k) {
     const uint32 plus_128 = words.at[k / 2] ^ 0x80808080;
@@ -87,6 +91,8 @@ DEVICE Pack<Halves, 8> halves_of_int8(const Pack<uint32, 4>& words) {
 // The rows of a SearchIndex's sketch, whose bounds are stored.
 template <class Table, bool IS_COSINE>
 struct SketchRows {
+  static constexpr bool READS_CENTRE = false;
+
   struct Layout {
     Table table;
     int64 factor_stride;
@@ -96,7 +102,7 @@ struct SketchRows {
   const Layout& layout;
   const char* factors;  // along, step, error and length
 
-  // Gives the bound of `own_row`, which is the one in the slot with the lane's number.
+  // Fills `sums`, and returns the bound of `own_row`, whose slot is the lane's number.
   template <int SIXTEENS, int RUNS>
   DEVICE RowBound multiply(TileSums<SIXTEENS>& sums, const Pack<const char*, 4>& rows,
                            uint32 own_row, const char* rests) {
@@ -124,6 +130,7 @@ struct SketchRows {
 template <class Table, bool IS_COSINE>
 struct PlainRows {
   using Element = typename Table::Element;
+  static constexpr bool READS_CENTRE = true;
   static constexpr bool FITS_FLOAT16 = same<Element, float16> || same<Element, int8>;
 
   struct Layout {
@@ -133,7 +140,7 @@ struct PlainRows {
 
   const Layout& layout;
   const char* centre;
-  float scale = 1;  // which brought the lane's last row into the range of float16
+  float scale = 1;  // the factor that brought the lane's last row into the range of float16
 
   struct RowSums {
     float squares, along;
@@ -160,7 +167,7 @@ struct PlainRows {
       if constexpr (can_be_unsafe<Element>) sums.has_nonzero |= has_nonzero(elements);
     }
     const auto of_centre = bit_cast<Pack<float, TERMS>>(generate<TERMS / 4>(
-        [&](int k) { return __ldg(reinterpret_cast<const float4*>(centre) + column / 4 + k); }));
+        [&](int k) { return reinterpret_cast<const float4*>(centre)[column / 4 + k]; }));
 #pragma unroll
     for (int k = 0; k < TERMS; ++k) {
       sums.squares = fmaf(values.at[k], values.at[k], sums.squares);
@@ -221,8 +228,28 @@ struct PlainRows {
   }
 };
 
-// `Cut::keep` takes a lane's upper bounds for one query, and a function from a slot to its margin.
-template <class Rows, class Cut, int SIXTEENS, int RUNS>
+// Copies in the block's shared memory, where reads don't queue behind those of the table.
+struct SharedCopies {
+  int used = 0;  // words
+
+  // The whole block makes the copy. Returns its address.
+  DEVICE const char* add(const char* source, int bytes) {
+    extern __shared__ uint4 shared_words[];
+    uint4* copy = shared_words + used;
+    const int words = bytes / sizeof(uint4);
+#pragma unroll 8
+    for (int word = threadIdx.x; word < words; word += BLOCK_THREADS) {
+      copy[word] = __ldg(reinterpret_cast<const uint4*>(source) + word);
+    }
+    used += words;
+    return reinterpret_cast<const char*>(copy);
+  }
+};
+
+// A `Cut` has `summary_of`, which reduces a lane's upper bounds for one query to something that `+`
+// merges, and `keep`, which stores the group's summary. `keep` gets a function from a slot to its
+// margin. With IS_SHARED, the block first copies its tile to shared memory.
+template <class Rows, class Cut, int SIXTEENS, int RUNS, bool IS_SHARED>
 struct RoughScan {
   static constexpr int TILE_QUERIES = 16 * SIXTEENS;
 
@@ -236,9 +263,31 @@ struct RoughScan {
   // Lane n has the open slots of the tile's queries n, n + 32, and so on.
   using OpenSlots = Pack<uint32, (SIXTEENS + 1) / 2>;
 
-  static DEVICE void cut_group(const Layout& layout, char* out, const char* parts, uint32 group,
-                               const TileSums<SIXTEENS>& sums, const RowBound& own,
+  // A lane's upper bounds for its eight slots, with its quad's query in one eight of the tile.
+  using Bounds = Pack<float, 8>;
+
+  static DEVICE Bounds upper_bounds(const TileSums<SIXTEENS>& sums, int eight, QueryParts query,
+                                    const Pack<RowBound, 8>& rows) {
+    return generate<8>([&](int k) {
+      const auto four = bit_cast<Pack<float, 4>>(sums.at[eight / 2].at[k % 4]);
+      const RowBound& row = rows.at[k];
+      return fmaf(four.at[eight % 2 * 2 + k / 4], row.step,
+                  fmaf(query.rest, row.error, fmaf(query.along, row.along, row.slack)));
+    });
+  }
+
+  static DEVICE Bounds with_exceptions(const Bounds& bounds, uint32 open, uint32 unbounded) {
+    return generate<8>([&](int k) {
+      const uint32 bit = 1u << slot_of_sum(k);
+      return !(open & bit) ? -UNBOUNDED : unbounded & bit ? UNBOUNDED : bounds.at[k];
+    });
+  }
+
+  // Passes a group's bounds to the Cut, 32 queries at a time, so that each lane ends with a query.
+  static DEVICE void cut_group(const Layout& layout, char* out, const QueryParts* parts,
+                               uint32 group, const TileSums<SIXTEENS>& sums, const RowBound& own,
                                const OpenSlots& open) {
+    constexpr int EIGHTS = SIXTEENS > 1 ? 4 : 2;
     const auto rows = generate<8>([&](int k) {
       const int slot = slot_of_sum(k);
       return RowBound{from_lane(own.along, slot), from_lane(own.step, slot),
@@ -246,36 +295,31 @@ struct RoughScan {
     });
     const uint32 barred = __ballot_sync(~0u, own.is_barred);
     const uint32 unbounded = __ballot_sync(~0u, own.is_unbounded);
-    uint32 open_to_all = ~barred;
-#pragma unroll
-    for (const uint32 slots : open.at) open_to_all &= slots;
-    const bool has_exceptions = __any_sync(~0u, ~open_to_all | unbounded);
+    const float slack = own.is_unbounded ? UNBOUNDED : own.slack;
+    const float error = own.is_unbounded ? 0 : own.error;
 
 #pragma unroll
-    for (int eight = 0; eight < 2 * SIXTEENS; ++eight) {
-      const uint32 query = layout.tiles.own() * TILE_QUERIES + 8 * eight + own_quad();
-      const auto split =
-          bit_cast<QueryParts>(__ldg(reinterpret_cast<const float2*>(parts) + query));
-      auto highest = generate<8>([&](int k) {
-        const auto four = bit_cast<Pack<float, 4>>(sums.at[eight / 2].at[k % 4]);
-        const RowBound& row = rows.at[k];
-        return fmaf(four.at[eight % 2 * 2 + k / 4], row.step,
-                    fmaf(split.rest, row.error, fmaf(split.along, row.along, row.slack)));
+    for (int first = 0; first < TILE_QUERIES; first += 32) {
+      auto bounds = generate<EIGHTS>([&](int k) {
+        return upper_bounds(sums, first / 8 + k, parts[first + 8 * k + own_quad()], rows);
       });
-      if (has_exceptions) {
-        const uint32 slots = from_lane(open.at[eight / 4], eight % 4 * 8 + own_quad()) & ~barred;
-        highest = generate<8>([&](int k) {
-          const uint32 bit = 1u << slot_of_sum(k);
-          return !(slots & bit) ? -UNBOUNDED : unbounded & bit ? UNBOUNDED : highest.at[k];
+      const uint32 slots = open.at[first / 32] & ~barred;
+      if (__any_sync(~0u, ~slots | unbounded)) {
+        bounds = generate<EIGHTS>([&](int k) {
+          return with_exceptions(bounds.at[k], from_lane(slots, 8 * k + own_quad()), unbounded);
         });
       }
-      const float margin_slack = own.is_unbounded ? UNBOUNDED : own.slack;
-      const float margin_error = own.is_unbounded ? 0 : own.error;
+      const auto summary = own_of_quad_totals(
+          generate<4>([&](int k) { return Cut::summary_of(layout.cut, bounds.at[k % EIGHTS]); }));
+
+      const uint32 in_tile = first + 8 * lane_in_quad() + own_quad();
+      const uint32 query = layout.tiles.own() * TILE_QUERIES + in_tile;
+      const float rest = parts[in_tile % TILE_QUERIES].rest;
       const auto margin_at = [&](int slot) {
-        return fmaf(split.rest, from_lane(margin_error, slot), from_lane(margin_slack, slot));
+        return fmaf(rest, from_lane(error, slot), from_lane(slack, slot));
       };
-      const bool stores = query < layout.tiles.queries && lane_in_quad() == 0;
-      Cut::keep(layout.cut, out, layout.tiles.entry(query, group), stores, highest, margin_at);
+      const bool stores = in_tile < TILE_QUERIES && query < layout.tiles.queries;
+      Cut::keep(out, layout.tiles.entry(query, group), stores, summary, margin_at);
     }
   }
 
@@ -287,6 +331,14 @@ struct RoughScan {
     const Places places = Places::of(kept, matrix.rows);
     const uint32 first_query = layout.tiles.own() * TILE_QUERIES;
     rests += first_query * layout.padded_width * sizeof(float16);
+    parts += first_query * sizeof(QueryParts);
+    if constexpr (IS_SHARED) {
+      SharedCopies shared;
+      parts = shared.add(parts, TILE_QUERIES * sizeof(QueryParts));
+      rests = shared.add(rests, TILE_QUERIES * layout.padded_width * sizeof(float16));
+      if (Rows::READS_CENTRE) beside = shared.add(beside, layout.padded_width * sizeof(float));
+      __syncthreads();
+    }
     Rows source = {layout.rows, beside};
     layout.tiles.for_each_group(places, first_query, [&](uint32 group) {
       const OpenSlots open = generate<(SIXTEENS + 1) / 2>([&](int k) {
@@ -297,7 +349,7 @@ struct RoughScan {
           [&](int k) { return matrix.row(table, from_lane(own_row, 4 * own_quad() + k)); });
       TileSums<SIXTEENS> sums;
       const RowBound own = source.template multiply<SIXTEENS, RUNS>(sums, rows, own_row, rests);
-      cut_group(layout, out, parts, group, sums, own, open);
+      cut_group(layout, out, reinterpret_cast<const QueryParts*>(parts), group, sums, own, open);
     });
   }
 };

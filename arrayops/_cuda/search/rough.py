@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from arrayops._base.dtypes import FLOAT16, FLOAT32
 from arrayops._base.typing import Array
+from arrayops._cuda.runtime.cards import Card
 from arrayops._cuda.runtime.launch import Launch, Step, bits_of, divide_up, prepare, template
 from arrayops._cuda.runtime.layout import Operand, reshaped
 from arrayops._cuda.runtime.memory import Arena
@@ -22,6 +23,11 @@ _WAVES = 8  # waves of blocks; several even out the load if there are several ti
 class _Shape(NamedTuple):
     queries: int  # per tile
     resident: int  # blocks per multiprocessor
+
+    def shared_bytes(self, width: int, card: Card) -> int:
+        """The shared memory for a tile's queries and the centre, or 0 if they don't fit."""
+        size = self.queries * (width * FLOAT16.itemsize + _PARTS_BYTES) + width * FLOAT32.itemsize
+        return size if size * self.resident <= card.shared_bytes else 0
 
 
 _SHAPES = _Shape(16, 2), _Shape(64, 1), _Shape(_WIDEST_TILE, 1)
@@ -71,7 +77,7 @@ class RoughScan(NamedTuple):
         table: Operand,
         sketch: Sketched | None,
         arena: Arena,
-        multiprocessors: int,
+        card: Card,
         *,
         is_cosine: bool = True,
         is_triangle: bool = False,
@@ -82,17 +88,20 @@ class RoughScan(NamedTuple):
         terms = max(16 // scanned[0].itemsize, 4)  # per run
         source = _rows(scanned, sketch, is_cosine)
 
-        def padded(shape: _Shape) -> int:
-            batch = 4 * _RUNS * terms
-            return divide_up(width, batch) * batch
+        batch = 4 * _RUNS * terms
+        padded = divide_up(width, batch) * batch
 
         def scan_step(shape: _Shape) -> Step:
-            name = template("RoughScan", source.name, cut.name, shape.queries // 16, _RUNS)
-            across, at_once = divide_up(count, shape.queries), multiprocessors * shape.resident
+            shared = shape.shared_bytes(padded, card)
+            options = shape.queries // 16, _RUNS, shared > 0
+            name = template("RoughScan", source.name, cut.name, *options)
+            across = divide_up(count, shape.queries)
+            at_once = card.multiprocessors * shape.resident
             shares = min(at_once, divide_up(_WAVES * at_once, across), most_shares(rows))
             dealt = tiles(count, shape.queries, rows, is_triangle)
-            layout = (*dealt, padded(shape), *source.layout, *cut.layout)
-            return Step(name, 7, across * shares, BLOCK, layout, resident_blocks=shape.resident)
+            layout = (*dealt, padded, *source.layout, *cut.layout)
+            step = Step(name, 7, across * shares, BLOCK, layout)
+            return step._replace(resident_blocks=shape.resident, shared_bytes=shared)
 
         shape = next((shape for shape in _SHAPES if shape.queries >= count), _SHAPES[-1])
         ahead = [scan_step(other) for other in _SHAPES] if count > 1 else []
@@ -102,7 +111,7 @@ class RoughScan(NamedTuple):
         own = matrix(queries, 4)
         centre = matrix(reshaped(sketch.centre, (1, width)), 4) if sketch else own
         name = template("SplitQueries", own.name, centre.name, is_cosine)
-        layout = (*own.layout, *centre.layout, padded(shape), shape.queries, terms // 4)
+        layout = (*own.layout, *centre.layout, padded, shape.queries, terms // 4)
         step = Step(name, 5, divide_up(count, BLOCK_WARPS), BLOCK, layout)
         (split,) = prepare("search/queries.cuh", [step])
 
@@ -110,9 +119,9 @@ class RoughScan(NamedTuple):
         return cls(
             split,
             scan,
-            arena.take(in_tiles * padded(shape) * FLOAT16.itemsize),
+            arena.take(in_tiles * padded * FLOAT16.itemsize),
             arena.take(in_tiles * _PARTS_BYTES),
-            arena.take(padded(shape) * FLOAT32.itemsize),
+            arena.take(padded * FLOAT32.itemsize),
         )
 
     def __call__(

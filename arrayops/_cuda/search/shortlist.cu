@@ -1,54 +1,63 @@
 // The candidates for each query's best k rows.
 //
-// The rough scan leaves a Peak of each group. If k groups have a row whose lower bound reaches some
-// floor, a row whose upper bound is below that can't be among the best. The rest are the
-// candidates.
+// The rough scan stores a Peak for each query and group. If k groups each have a row whose lower
+// bound reaches some *floor*, then no row with an upper bound below the floor is among the best k.
+// The other rows are the candidates.
 //
-// A query that has more of them than its list holds is *crowded*. The exact scan then finds the
-// best score of each group that has any, and the best k groups hold the best k rows.
+// A query with more candidates than its list holds is *crowded*. The exact scan then finds the best
+// score of each group that has a candidate, and the best k groups hold the best k rows.
 #include "search/exact.cuh"
 #include "search/rough.cuh"
 #include "templates/selection.cuh"
 
 struct Peak {
-  float highest;                 // of the upper bounds; its last five bits are that row's slot
-  bfloat16 to_second, to_lower;  // down to the next upper bound, and to that row's lower bound
+  float highest;  // the group's highest upper bound, with its slot in the low 5 bits
+  bfloat16 to_second,
+      to_lower;  // the distances down to the next upper bound and to its lower bound
 
   DEVICE int slot() const { return __float_as_uint(highest) % GROUP; }
   DEVICE float second() const { return highest - plain(widen(to_second)); }
   DEVICE float lower() const { return highest - plain(widen(to_lower)); }
 };
 
-// The rough scan's cut.
+// The rough scan's Cut, which stores the Peaks.
 struct Peaks {
   struct Layout {
     int64 unused;
   };
 
-  // The two highest so far. CuPy's flags would make fmaxf flush a subnormal, and lose its slot.
+  // The two highest upper bounds of some rows. Adding two Leaders merges them.
   struct Leaders {
     float first, second;
 
-    DEVICE void add(float other) {
-      second = fmaxf(second, fminf(first, other));
-      asm("max.f32 %0, %0, %1;" : "+f"(first) : "f"(other));
+    DEVICE Leaders operator+(const Leaders& other) const {
+      const float runner_up = fmaxf(second, other.second);
+      return {higher(first, other.first), fmaxf(runner_up, fminf(first, other.first))};
     }
   };
 
-  template <class MarginAt>
-  static DEVICE void keep(const Layout&, char* peaks, int64 entry, bool stores,
-                          const Pack<float, 8>& highest, MarginAt margin_at) {
-    const auto with_slot = [&](int k) {
-      return __uint_as_float(__float_as_uint(highest.at[k]) / GROUP * GROUP | slot_of_sum(k));
+  // CuPy's flags would make fmaxf flush a subnormal to zero, and so lose its slot.
+  static DEVICE float higher(float one, float other) {
+    asm("max.f32 %0, %0, %1;" : "+f"(one) : "f"(other));
+    return one;
+  }
+
+  static DEVICE Leaders summary_of(const Layout&, const Pack<float, 8>& bounds) {
+    const auto numbered = [&](int k) {
+      uint32 bits = __float_as_uint(bounds.at[k]);
+      // This is `bits & -GROUP | k`, for which the compiler would take two instructions.
+      asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(-GROUP), "r"(k));
+      return __uint_as_float(bits);
     };
-    Leaders best = {with_slot(0), -UNBOUNDED};
-#pragma unroll
-    for (int k = 1; k < 8; ++k) best.add(with_slot(k));
-#pragma unroll
-    for (int distance = 1; distance < 4; distance *= 2) {
-      best.second = fmaxf(best.second, __shfl_xor_sync(~0u, best.second, distance));
-      best.add(__shfl_xor_sync(~0u, best.first, distance));
-    }
+    const Leaders best = sum(generate<4>([&](int k) {
+      const float one = numbered(2 * k), other = numbered(2 * k + 1);
+      return Leaders{higher(one, other), fminf(one, other)};
+    }));
+    return {__uint_as_float(__float_as_uint(best.first) | slot_of_sum(0)), best.second};
+  }
+
+  template <class MarginAt>
+  static DEVICE void keep(char* peaks, int64 entry, bool stores, Leaders best, MarginAt margin_at) {
     // Both distances are rounded to the side that keeps more rows.
     Peak peak = {best.first};
     peak.to_second.bits = __float_as_uint(fmaxf(best.first - best.second, 0)) >> 16;
@@ -57,10 +66,10 @@ struct Peaks {
   }
 };
 
-// The floor of a query that is not crowded, as the exact scan sees it.
+// Stored as the floor of a query that is not crowded, so that the exact scan skips the query.
 [[maybe_unused]] constexpr float SETTLED = 2 * UNBOUNDED;
 
-// The exact scan's cut, which puts the key of each group's best score in place of its Peak.
+// The exact scan's Cut, which replaces each group's Peak by the key of its best score.
 struct ExactPeaks {
   char* peaks;
   const char* floors;
@@ -85,7 +94,7 @@ struct ExactPeaks {
   }
 };
 
-// One query's candidates, as their places. They come in any order.
+// The places of one query's candidates, in any order.
 struct Candidates {
   uint32* places;
   uint32 room;
@@ -110,17 +119,17 @@ struct Candidates {
 
 struct Lists {
   int64 k, rows, groups;
-  int64 room;  // in a query's list, which is enough for k groups
+  int64 room;  // the length of a query's list, which holds k groups at least
 };
 
-// A block to each query.
+// A block finds each query's floor, and lists its candidates.
 struct Shortlist {
   struct Layout {
     Lists lists;
-    int64 summits;  // the k-th largest of fewer lower bounds is quicker to find, and nearly as high
+    int64 summits;  // the groups are dealt into this many sets, each with one highest lower bound
   };
 
-  // For the groups `first`, `first + step`, and so on.
+  // Calls `f` on the Peaks of the groups `first`, `first + step`, and so on.
   template <class F>
   static DEVICE void for_each_peak(const char* peaks, uint32 first, uint32 step, uint32 end, F f) {
     constexpr int TOGETHER = 16;
@@ -136,6 +145,8 @@ struct Shortlist {
     }
   }
 
+  // The k-th largest summit is quicker to find than the k-th largest lower bound, and nearly as
+  // high.
   static DEVICE float find_floor(const Layout& layout, const char* peaks, uint32 groups,
                                  float* summits) {
     constexpr float ABOVE_THE_BARRED = -UNBOUNDED / 8;
@@ -175,7 +186,7 @@ struct Shortlist {
   }
 };
 
-// A block to each query. Of equal groups the first is the better, as its rows come first.
+// A block lists each crowded query's best k groups. Of two equal groups, the earlier one wins.
 struct ShortlistCrowded {
   struct Layout {
     Lists lists;

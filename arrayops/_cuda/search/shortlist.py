@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from arrayops._base.dtypes import DType
 from arrayops._base.typing import Array
+from arrayops._cuda.runtime.cards import Card
 from arrayops._cuda.runtime.launch import (
     BLOCK_THREADS,
     Launch,
@@ -24,7 +25,8 @@ _PEAK_BYTES = 8
 _ROWS_TO_A_RESULT = 100  # with fewer rows per result, scoring all beats picking out candidates
 _SUMMITS_TO_A_RESULT = 8
 _RESCORING_WARPS = 32  # per multiprocessor
-_MANY_QUERIES = 1024
+_FEW_QUERIES, _MANY_QUERIES = 128, 1024
+_MOST_SELECTING = 1024  # threads in a block
 
 
 class Task(NamedTuple):
@@ -33,7 +35,7 @@ class Task(NamedTuple):
     k: int
     real: DType
     is_cosine: bool
-    multiprocessors: int
+    card: Card
 
     def shortlists(self, rows: int, width: int) -> bool:
         return rows > _ROWS_TO_A_RESULT * self.k and width <= rough.WIDEST
@@ -60,10 +62,19 @@ class Task(NamedTuple):
         return ((1 << self.real.itemsize) - 1) << 8 | (1 << divide_up(indices.bit_length(), 8)) - 1
 
 
-def selecting_block(count: int, entries: int) -> tuple[int, int]:
-    """The block shape for a kernel with a block per query. Smaller blocks let more run at once."""
-    threads = power_of_two_above(entries // 8) if count > _MANY_QUERIES else BLOCK_THREADS
-    return min(max(threads, 32), BLOCK_THREADS), 1
+def selecting_threads(count: int, entries: int) -> int:
+    """The threads of a block that selects among one query's entries.
+
+    Large blocks finish a few queries sooner, and small blocks let many queries run at once.
+    """
+    if count > _MANY_QUERIES:
+        return min(max(power_of_two_above(entries // 8), 32), BLOCK_THREADS)
+    is_long = count <= _FEW_QUERIES and entries > 8 * BLOCK_THREADS
+    return _MOST_SELECTING if is_long else BLOCK_THREADS
+
+
+def selecting_step(name: str, pointers: int, count: int, threads: int, *layout: int) -> Step:
+    return Step(name, pointers, count, (threads, 1), layout, most_threads=_MOST_SELECTING)
 
 
 class Shortlist(NamedTuple):
@@ -84,26 +95,26 @@ class Shortlist(NamedTuple):
         sketch: rough.Sketched | None,
         arena: Arena,
     ) -> "Shortlist":
-        k, real, is_cosine, multiprocessors = task
+        k, real, is_cosine, card = task
         (count, width), rows = queries[1], table[1][0]
         groups, room = divide_up(rows, GROUP), task.room(rows, width)
         cut = Code("Peaks", (0,))
         rough_scan = rough.RoughScan.of(
-            _FILE, cut, queries, table, sketch, arena, multiprocessors, is_cosine=is_cosine
+            _FILE, cut, queries, table, sketch, arena, card, is_cosine=is_cosine
         )
-        exact_scan = exact.plan_scan(
-            _FILE, "ExactPeaks", scorer, real, count, rows, multiprocessors
-        )
+        exact_scan = exact.plan_scan(_FILE, "ExactPeaks", scorer, real, count, rows, card)
 
-        block, lists = selecting_block(count, groups), (k, rows, groups, room)
-        summits = min(max(_SUMMITS_TO_A_RESULT * k, block[0]), groups)
+        threads, lists = selecting_threads(count, groups), (k, rows, groups, room)
+        summits = min(max(_SUMMITS_TO_A_RESULT * k, threads), groups)
         steps = [
-            Step("Shortlist", 6, count, block, (*lists, summits)),
-            Step("ShortlistCrowded", 5, count, block, (*lists, task.differing_bytes(groups))),
+            selecting_step("Shortlist", 6, count, threads, *lists, summits),
+            selecting_step(
+                "ShortlistCrowded", 5, count, threads, *lists, task.differing_bytes(groups)
+            ),
         ]
         choose, choose_crowded = prepare(_FILE, steps)
 
-        warps = min(divide_up(_RESCORING_WARPS * multiprocessors, count), room // 8)
+        warps = min(divide_up(_RESCORING_WARPS * card.multiprocessors, count), room // 8)
         name, layout = template("Rescore", scorer.name), (warps, room, groups, *scorer.layout)
         (rescore,) = prepare("search/best.cu", [flat_step(name, 7, 32 * warps * count, *layout)])
 

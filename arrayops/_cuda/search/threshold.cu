@@ -1,33 +1,34 @@
-// The pairs whose cosine reaches a threshold. Each pair that may do so is marked by a bit, and the
-// marked pairs are listed in order and rescored.
+// The pairs whose cosine reaches a threshold. Each pair that may reach it is marked by a bit, and
+// the marked pairs are listed in order and rescored.
 #include "search/exact.cuh"
 #include "search/lists.cuh"
 #include "search/rough.cuh"
 
-// The group's word, from a test of each of the lane's eight slots.
+// The lane's bits of the group's word, from a test of each of its eight slots.
 template <class IsMarked>
-DEVICE uint32 marks_of_quad(IsMarked is_marked) {
-  const uint32 own = sum(generate<8>([&](int k) { return uint32(is_marked(k)) << k; }));
-  return add_within_quad(own << slot_of_sum(0));
+DEVICE uint32 marks_of_lane(IsMarked is_marked) {
+  return sum(generate<8>([&](int k) { return uint32(is_marked(k)) << k; })) << slot_of_sum(0);
 }
 
-// The rough scan's cut. The marks start as zero.
+// The rough scan's Cut. The marks must be zeroed first.
 struct Marks {
   struct Layout {
     float64 threshold;  // between -2 and 2
   };
 
-  template <class MarginAt>
-  static DEVICE void keep(const Layout& layout, char* marks, int64 entry, bool stores,
-                          const Pack<float, 8>& highest, MarginAt) {
+  static DEVICE uint32 summary_of(const Layout& layout, const Pack<float, 8>& bounds) {
     const float threshold = layout.threshold;
-    const uint32 word = marks_of_quad([&](int k) { return highest.at[k] >= threshold; });
+    return marks_of_lane([&](int k) { return bounds.at[k] >= threshold; });
+  }
+
+  template <class MarginAt>
+  static DEVICE void keep(char* marks, int64 entry, bool stores, uint32 word, MarginAt) {
     if (stores && word) store(marks + entry * sizeof(uint32), word);
   }
 };
 
-// The exact scan's cut, which leaves only the marks of pairs that are kept. With no rough
-// scan before it, it scores every group.
+// The exact scan's Cut, which marks only the pairs that do reach the threshold. Unless a rough scan
+// has marked pairs before (IS_MARKED), it scores every group.
 template <bool IS_MARKED>
 struct ExactMarks {
   char* marks;
@@ -40,12 +41,13 @@ struct ExactMarks {
 
   template <class Real>
   DEVICE void keep(int64 entry, bool is_present, const Pack<Real, 8>& scores) const {
-    const uint32 word = marks_of_quad([&](int k) { return !isnan(plain(scores.at[k])); });
+    const uint32 own = marks_of_lane([&](int k) { return !isnan(plain(scores.at[k])); });
+    const uint32 word = add_within_quad(own);
     if (is_present && lane_in_quad() == 0) store(marks + entry * sizeof(uint32), word);
   }
 };
 
-// A source of ListBits. It lists each pair as its query and its row.
+// A Source for ListBits, which lists each marked pair as its query and its row.
 struct MarkedPairs {
   int64 groups;
 
@@ -61,7 +63,7 @@ struct MarkedPairs {
   DEVICE void end(char*, uint32) const {}
 };
 
-// A quad to each pair.
+// A quad scores each listed pair.
 template <class Scorer>
 struct RescorePairs {
   using Real = typename Scorer::Real;

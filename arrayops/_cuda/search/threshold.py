@@ -7,13 +7,14 @@ import cupy
 
 from arrayops._base.dtypes import DTYPES, INT64, DType
 from arrayops._base.typing import Array
+from arrayops._cuda.runtime.cards import Card, card_of
 from arrayops._cuda.runtime.entry import entry_point
 from arrayops._cuda.runtime.launch import Launch, bits_of, divide_up, flat_step, prepare, template
 from arrayops._cuda.runtime.layout import Operand, describe, planner
 from arrayops._cuda.runtime.memory import Arena, empty, scratch, zeros
 from arrayops._cuda.search import exact, rough
 from arrayops._cuda.search.lists import Listing
-from arrayops._cuda.search.tiles import CHUNK_ROWS, GROUP, Code, multiprocessors_of
+from arrayops._cuda.search.tiles import CHUNK_ROWS, GROUP, Code
 from arrayops._plan import PairsPlan
 
 _FILE = "search/threshold.cu"
@@ -54,11 +55,11 @@ def _pairs_in(
     plan: PairsPlan, queries: Array, table: Array, is_triangle: bool, earlier: int
 ) -> tuple[Array, Array]:
     """The query and row of each pair, as a matrix of two columns, and the scores."""
-    real, multiprocessors = plan.working, multiprocessors_of(table.data.device_id)
+    real, card = plan.working, card_of(table.data.device_id)
     # Clamping changes no result, as cosines lie in [-1, 1], and it keeps barred rows unmarked.
     threshold = min(max(float(plan.number), -2.0), 2.0)
     operands = describe(queries), describe(table)
-    search = plan_chunk(real, threshold, is_triangle, multiprocessors, *operands)
+    search = plan_chunk(real, threshold, is_triangle, card, *operands)
     marks, counts = zeros((search.words,), _UINT32), empty((search.listing.stretches,), _UINT32)
 
     def count_marks() -> int:
@@ -97,7 +98,7 @@ def plan_chunk(
     real: DType,
     threshold: float,
     is_triangle: bool,
-    multiprocessors: int,
+    card: Card,
     queries: Operand,
     table: Operand,
 ) -> ChunkSearch:
@@ -106,13 +107,11 @@ def plan_chunk(
     if width <= rough.WIDEST:
         cut = Code("Marks", (bits_of(threshold),))
         rough_scan = rough.RoughScan.of(
-            _FILE, cut, queries, table, None, arena, multiprocessors, is_triangle=is_triangle
+            _FILE, cut, queries, table, None, arena, card, is_triangle=is_triangle
         )
     scorer = exact.scorer(queries, table, real, True, threshold)
     exact_cut = template("ExactMarks", rough_scan is not None)
-    exact_scan = exact.plan_scan(
-        _FILE, exact_cut, scorer, real, count, rows, multiprocessors, is_triangle
-    )
+    exact_scan = exact.plan_scan(_FILE, exact_cut, scorer, real, count, rows, card, is_triangle)
     listing = Listing.of(_FILE, Code("MarkedPairs", (groups,)), count * groups)
     _plan_rescoring(scorer, 0)  # so that it compiles beside the others
     return ChunkSearch(rough_scan, exact_scan, listing, scorer, count * groups, arena.size)

@@ -1,19 +1,20 @@
-// How a search reads its matrices, and shares out their pairs of rows.
+// How a search reads its matrices, and shares out the pairs of a query and a row.
 //
-// The rows that a mask keeps are numbered in order, and such a number is a row's *place*. With no
-// mask it is the row. 32 places make a *group*, in which each has a *slot*. A warp scores a *tile*
-// of queries against one group at a time, and needs no other warp to do so.
+// The rows that a mask keeps are numbered in order, and that number is a row's *place*. With no
+// mask, the place is the row's index. 32 places make a *group*, and a place's position in its group
+// is its *slot*. A warp scores a *tile* of queries against one group at a time, by itself.
 #include "runtime/warp_products.cuh"
+#include "templates/lanes.cuh"
 
 constexpr int GROUP = 32;
 [[maybe_unused]] constexpr int BLOCK_WARPS = BLOCK_THREADS / 32;
 
-// Of T, of which one load can bring PACK.
+// A matrix of T. One load can read PACK elements of a row.
 template <class T, int PACK>
 struct Matrix {
   using Element = T;
 
-  // N elements. As words, small ones stay packed in their registers.
+  // N elements as 32-bit words, so that narrow elements stay packed in their registers.
   template <int N>
   using Bits = Pack<uint32, N * sizeof(T) / 4>;
 
@@ -30,7 +31,8 @@ struct Matrix {
     return row + column * (PACK > 1 ? int64(sizeof(T)) : element_stride);
   }
 
-  // Those past the end are zero. What IS_STREAMED leaves the nearest cache to the queries.
+  // Reads N elements, with zeros past the row's end. With IS_STREAMED they bypass the first-level
+  // cache, which leaves it to the queries.
   template <int N, bool IS_STREAMED = false, class Index>
   DEVICE Bits<N> read(const char* row, Index first) const {
     constexpr int EACH = PACK < N ? PACK : N;
@@ -76,7 +78,7 @@ struct Places {
 
   DEVICE uint32 groups() const { return (count + GROUP - 1) / GROUP; }
 
-  // Past the end it is the last, whose scores are then dropped.
+  // The row at a place. A place past the end gives the last row, and its scores are dropped later.
   DEVICE uint32 row(uint32 place) const {
     place = min(place, count - 1);
     return rows ? rows[place] : place;
@@ -96,12 +98,25 @@ DEVICE uint32 place_to_read(uint32 group, int product) {
 }
 DEVICE int slot_of_sum(int index) { return 8 * lane_in_quad() + index; }
 
-// Each block has one tile, and a share of the groups. Those with the same share run together, and
-// so find their rows in the cache.
+// Each lane of a quad has four values. Lane t gets the quad's total of the values at index t.
+template <class T>
+DEVICE T own_of_quad_totals(const Pack<T, 4>& values) {
+  const auto halve = [&](int bit, T first, T second) {
+    if (lane_in_quad() & bit) {
+      const T other = first;
+      first = second, second = other;
+    }
+    return first + from_partner(second, bit);
+  };
+  return halve(2, halve(1, values.at[0], values.at[1]), halve(1, values.at[2], values.at[3]));
+}
+
+// How the work is dealt out: each block takes one tile, and a share of the groups. Blocks with the
+// same share run at the same time, and so find their rows in the cache.
 struct Tiles {
   int64 queries, count;
-  int64 groups;       // of the whole table; arrays with an entry for each have as many to a query
-  int64 is_triangle;  // then the table starts with the queries, and only later rows count
+  int64 groups;  // of the whole table; an array with an entry per group has this many per query
+  int64 is_triangle;  // if set, the table starts with the queries, and only later rows count
 
   DEVICE uint32 own() const { return blockIdx.x % uint32(count); }
 
@@ -118,7 +133,8 @@ struct Tiles {
     }
   }
 
-  // A bit for each slot that the query may have. `allowed` is null, or has an entry for each.
+  // A bit for each slot that the query may match. `allowed` is null, or has such a word for each
+  // query and group.
   DEVICE uint32 open_slots(const Places& places, const char* allowed, uint32 query,
                            uint32 group) const {
     uint32 slots = places.filled(group);

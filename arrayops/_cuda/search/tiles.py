@@ -1,10 +1,7 @@
 """The structs of tiles.cuh, and the pieces that a search is cut into."""
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
-
-import cupy
 
 from arrayops._base.typing import Array
 from arrayops._cuda.runtime.launch import BLOCK_THREADS, divide_up, template
@@ -19,11 +16,6 @@ class Code(NamedTuple):
 
     name: str
     layout: tuple[int, ...]
-
-
-@cache
-def multiprocessors_of(device: int) -> int:
-    return int(cupy.cuda.Device(device).attributes["MultiProcessorCount"])
 
 
 def matrix(x: Operand, most: int = WORD_BYTES) -> Code:

@@ -141,8 +141,9 @@ struct SortIds {
   template <class F>
   DEVICE Neighbours neighbours(int64 first, F key_at) const {
     const auto rank = [&](int k) { return first + part.in_tile(k); };
-    return {generate<MOST>([&](int k) { return key_at(rank(k), part.has(first, k)); }),
-            generate<MOST>([&](int k) { return key_at(rank(k) - 1, part.has(first, k) && rank(k)); })};
+    return {
+        generate<MOST>([&](int k) { return key_at(rank(k), part.has(first, k)); }),
+        generate<MOST>([&](int k) { return key_at(rank(k) - 1, part.has(first, k) && rank(k)); })};
   }
 
   DEVICE Neighbours sorted_neighbours(int moves, int64 first) const {
@@ -152,7 +153,8 @@ struct SortIds {
   }
 
   DEVICE bool starts_span(const Neighbours& own, int64 first, int k) const {
-    return part.has(first, k) && (own.keys.at[k] != own.before.at[k] || first + part.in_tile(k) == 0);
+    return part.has(first, k) &&
+           (own.keys.at[k] != own.before.at[k] || first + part.in_tile(k) == 0);
   }
 
   // How many spans start among a thread's keys, and whether an aligned GROUP of keys all name one
@@ -260,9 +262,7 @@ struct SortIds {
 
   // `moves` is the number of digits to sort by, or 0 if the ids are in order. Phase 0 makes the
   // entries, later phases move and count them in turn, and the last phase lists the segments.
-  static DEVICE int last_phase(int moves) {
-    return IS_DENSE ? max(2 * moves, 1) : 2 * moves + 1;
-  }
+  static DEVICE int last_phase(int moves) { return IS_DENSE ? max(2 * moves, 1) : 2 * moves + 1; }
 
   DEVICE void run_phase(int phase, int moves, char* flag, char* report) const {
     const Sort sort = by_digit(phase / 2);

@@ -2,14 +2,17 @@
 // The number of lanes is a power of two, and every thread of the block must call.
 #include "runtime/packs.cuh"
 
+// Returns the value of the lane whose number differs from this one's in the given bits.
+template <class T>
+DEVICE T from_partner(T value, int bits) {
+  const auto own = bit_cast<Pack<uint32, sizeof(T) / 4>>(value);
+  return bit_cast<T>(
+      generate<sizeof(T) / 4>([&](int k) { return __shfl_xor_sync(~0u, own.at[k], bits); }));
+}
+
 template <class T>
 DEVICE T add_within_warp(T value, int lanes) {
-  using Registers = Pack<uint32, sizeof(T) / 4>;
-  for (int distance = lanes / 2; distance > 0; distance /= 2) {
-    const auto own = bit_cast<Registers>(value);
-    value = value + bit_cast<T>(generate<sizeof(T) / 4>(
-                        [&](int k) { return __shfl_xor_sync(~0u, own.at[k], distance); }));
-  }
+  for (int bit = lanes / 2; bit > 0; bit /= 2) value = value + from_partner(value, bit);
   return value;
 }
 
@@ -19,7 +22,7 @@ DEVICE int x_lanes() {
   return LANES ? LANES : blockDim.x;
 }
 
-// The lanes are threadIdx.x, and the block is made of whole warps. Every lane gets the total.
+// Adds across threadIdx.x, in a block of whole warps. Every lane gets the total.
 template <int LANES, class T>
 DEVICE T add_across_x(T value) {
   const int lanes = x_lanes<LANES>();
@@ -35,13 +38,13 @@ DEVICE T add_across_x(T value) {
   return add_within_warp(value, warps);
 }
 
-// Whether any thread that takes part in the same add_across_x says so. Others may be asked too.
+// Whether `says_so` holds in any lane of the same add_across_x, or in some other threads nearby.
 template <int LANES>
 DEVICE bool any_across_x(bool says_so) {
   return x_lanes<LANES>() <= 32 ? __any_sync(~0u, says_so) : __syncthreads_or(says_so);
 }
 
-// The lanes are threadIdx.y. Lane 0 gets the totals.
+// Adds across threadIdx.y. Only lane 0 gets the totals.
 template <class T, int N>
 DEVICE Pack<T, N> add_across_y(Pack<T, N> values) {
   __shared__ T handed_down[N][BLOCK_THREADS];
@@ -62,9 +65,9 @@ DEVICE Pack<T, N> add_across_y(Pack<T, N> values) {
   return values;
 }
 
-// For rows with too few lanes (threadIdx.x) for their stores to fill a sector: a warp's rows, which
-// follow each other in memory, go out together. A row has `length` items, of which a lane holds
-// every LANES-th. `rows_left` counts from the thread's own, and may be 0 or less.
+// Stores a row that has too few lanes (threadIdx.x) to fill a sector. A warp's rows follow each
+// other in memory, so they are stored together. A row has `length` items, of which a lane holds
+// every LANES-th. `rows_left` counts from the thread's own row, and may be 0 or less.
 template <int LANES, class T, int N>
 DEVICE void store_short_row(char* row, int length, int64 rows_left, const Pack<T, N>& items) {
   __shared__ Words<T> of_block[BLOCK_THREADS * N];
@@ -89,23 +92,29 @@ DEVICE void store_short_row(char* row, int length, int64 rows_left, const Pack<T
   __syncwarp();
 }
 
+// The sum over the warp's lanes up to and including this one.
+template <class Count>
+DEVICE Count scan_warp(Count through) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const Count earlier = __shfl_up_sync(~0u, through, distance);
+    if (threadIdx.x % 32 >= distance) through += earlier;
+  }
+  return through;
+}
+
 template <class Count>
 struct ScanOf {
   Count before, total;
 };
 using Scan = ScanOf<uint32>;
 
-// The sum over the threads before this one, and over all, in a block of BLOCK_THREADS along x.
+// Returns the sum over the earlier threads, and over all threads, of a 1-D block of BLOCK_THREADS.
 template <class Count = uint32>
 DEVICE ScanOf<Count> scan_block(decltype(ScanOf<Count>::total) own) {
   __shared__ Count of_warp[BLOCK_THREADS / 32];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  Count through = own;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const Count earlier = __shfl_up_sync(~0u, through, distance);
-    if (lane >= distance) through += earlier;
-  }
+  const Count through = scan_warp(own);
   if (lane == 31) of_warp[warp] = through;
   __syncthreads();
   ScanOf<Count> scan = {through - own, 0};

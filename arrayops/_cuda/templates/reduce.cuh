@@ -11,7 +11,22 @@
 
 template <class T, int N>
 DEVICE Pack<T, N> zero_unless(const Pack<bool, N>& keep, const Pack<T, N>& x) {
-  return generate<N>([&](int k) { return keep.at[k] ? x.at[k] : T{}; });
+  if constexpr (sizeof(T) < 4 && N % 4 == 0) {
+    // Whole words are masked at once, so that flags and narrow elements stay packed in registers.
+    const auto flags = bit_cast<Pack<uint32, N / 4>>(keep);
+    const auto words = bit_cast<Pack<uint32, N / 4 * sizeof(T)>>(x);
+    return bit_cast<Pack<T, N>>(generate<N / 4 * sizeof(T)>([&](int k) {
+      const uint32 four = flags.at[k / sizeof(T)];
+      const uint32 top_bits = ((four & 0x7f7f7f7f) + 0x7f7f7f7f) | four;  // set in nonzero bytes
+      uint32 mask, picks = 0x8888;  // an 8 makes `prmt` fill a byte with its source's top bit
+#pragma unroll
+      for (int byte = 0; byte < 4; ++byte) picks |= (4 * k + byte) / sizeof(T) % 4 << 4 * byte;
+      asm("prmt.b32 %0, %1, 0, %2;" : "=r"(mask) : "r"(top_bits), "r"(picks));
+      return words.at[k] & mask;
+    }));
+  } else {
+    return generate<N>([&](int k) { return keep.at[k] ? x.at[k] : T{}; });
+  }
 }
 
 // Gives an op a mask as its second input. Where the mask is false, the other inputs read as zero.

@@ -39,7 +39,7 @@ def reduce_where(op: Reduction, out: Array, axes: Axes, mask: Array | None, *inp
 
 
 def run(passes: list[Launch], out: Any, *inputs: Any) -> None:
-    for kernel, grid, block, layout, scratch_bytes, _ in passes:
+    for kernel, grid, block, layout, scratch_bytes, _, _ in passes:
         written = scratch(scratch_bytes) if scratch_bytes else out
         kernel(grid, block, (layout, written, *inputs))
         inputs = (written,)

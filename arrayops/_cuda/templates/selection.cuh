@@ -1,7 +1,8 @@
-// Finding the k-th largest of many entries, by one block of whole warps.
+// Finding the k-th largest of many entries. A block of whole warps does it together.
+#include "templates/lanes.cuh"
 #include "templates/ranking.cuh"
 
-// The entries whose bits under `mask` are at least `bits`.
+// A threshold, which admits the entries whose bits under `mask` are at least `bits`.
 struct Cut {
   Ranked bits, mask;
 
@@ -14,29 +15,24 @@ struct Cut {
 
 struct Digit {
   uint32 value, count;
-  uint32 rank;  // of the entry that is sought, among those with this digit
+  uint32 rank;  // of the wanted entry, among the entries with this digit
 };
 
-// By one warp: the digit of the k-th largest entry, given how many entries have each.
+// One warp finds the digit of the k-th largest entry, given how many entries have each digit.
 DEVICE void find_digit(const uint32* counts, uint32 k, Digit& found) {
   const uint32 top = 255 - 8 * threadIdx.x;
   const auto own = generate<8>([&](int below) { return counts[top - below]; });
-  uint32 through = sum(own);
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const uint32 earlier = __shfl_up_sync(~0u, through, distance);
-    if (threadIdx.x >= distance) through += earlier;
-  }
-  uint32 above = through - sum(own);
+  uint32 above = scan_warp(sum(own)) - sum(own);
 #pragma unroll
   for (int below = 0; below < 8; above += own.at[below++]) {
     if (above < k && k <= above + own.at[below]) found = {top - below, own.at[below], k - above};
   }
 }
 
-// The cut at the k-th largest of `count` entries, found a byte at a time from the top. There are
-// k at least, and they differ only in the bytes whose bit is set in `bytes`; bit 8 is the key's
-// lowest. With STOPS_EARLY, it stops once the cut admits exactly k, which may be below the k-th.
+// Returns the Cut at the k-th largest of `count` entries, found a byte at a time from the top.
+// `count` is at least k. `bytes` has a bit for each byte in which entries can differ, and bit 8 is
+// the key's lowest byte. With STOPS_EARLY, the search ends as soon as the Cut admits exactly k
+// entries.
 template <bool STOPS_EARLY, class EntryAt>
 DEVICE Cut kth_largest(int64 count, uint32 k, uint32 bytes, EntryAt entry_at) {
   constexpr int TOGETHER = 8;  // loads

@@ -11,6 +11,7 @@ from arrayops._cuda.templates.factors import Factor, Pointers, Results, plan_add
 _TILE, _SPAN, _LINE_BYTES, _SPLIT_ROWS = 128, 512, 128, 16  # as in pieces.cuh
 _MOST_SPANS = 16  # the most spans that a block adds one after another
 _BLOCK = BLOCK_THREADS, 1
+_SHARED_BYTES = 227 << 10  # all that a block may have on Hopper
 
 
 class _Pieces(NamedTuple):
@@ -109,7 +110,8 @@ def _plan_multiplying(
         name = template("MultiplyPieces", target.array[0], pieces)
         part_stride = rows * columns * FLOAT32.itemsize
         layout = (rows, columns, *lines, down, across, jobs, *target.layout, part_stride)
-        return Step(name, 5, min(jobs, multiprocessors), _BLOCK, layout, needs_hopper=True)
+        blocks = min(jobs, multiprocessors)
+        return Step(name, 5, blocks, _BLOCK, layout, shared_bytes=_SHARED_BYTES, needs_hopper=True)
 
     # Compile both the whole and the in-parts kernel, as another batch size may need the other.
     ways = step(results), step(Results(dense(FLOAT32, (rows, columns))))

@@ -7,7 +7,7 @@ WORTH_A_FORM = 1 << 14
 # Blocks are few, as a thread takes the GIL between two of them. But they can't be huge, as Ctrl-C
 # waits for a block to end.
 SMALLEST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 1 << 19, 1 << 24
-_USUAL_BLOCKS, _MOST_BLOCKS = 64, 4096
+_USUAL_BLOCKS, _MOST_BLOCKS = 32, 4096
 _MOST_ELEMENTS = 1 << 44  # hours of work. Only a broadcast view can be larger.
 # How many vectors have their factors kept at once, for a gradient that sums over pairs.
 MOST_FACTORS = 1 << 17
