@@ -13,7 +13,8 @@ struct Cut {
   DEVICE bool admits(const Ranked& entry) const { return !(masked(entry) < bits); }
 };
 
-struct Digit {
+// Padded, or else the compiler reads it in one load that takes in a neighbouring variable.
+struct alignas(16) Digit {
   uint32 value, count;
   uint32 rank;  // of the wanted entry, among the entries with this digit
 };
