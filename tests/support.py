@@ -139,8 +139,11 @@ def assert_equal(xp, actual, values, dtype=None):
     assert_close(actual, make(xp, values, dtype), rtol=0)
 
 
-def assert_accurate(xp, actual, expected):
-    """Hold a result to the accuracy rule: see `reference.Expected`."""
+def assert_accurate(xp, actual, expected, *, computed_by=None):
+    """Hold a result to the accuracy rule: see `reference.Expected`.
+
+    `computed_by` is the namespace that the op ran on, if `actual` was since copied to another.
+    """
     dtype = np.dtype(expected.dtype)
     assert_close(xp.zeros_like(actual), make(xp, np.zeros(np.shape(expected.value), dtype)))
     got = to_numpy(actual)
@@ -150,7 +153,7 @@ def assert_accurate(xp, actual, expected):
     if dtype.kind in "biu":
         np.testing.assert_array_equal(got, expected.value)
         return
-    wrong = allowances.still_wrong(xp, got, expected)
+    wrong = allowances.still_wrong(computed_by or xp, got, expected)
     assert not wrong.any(), (
         f"{wrong.sum()} of {wrong.size} are wrong, first at {np.argwhere(wrong)[:3].tolist()}: "
         f"got {got[wrong][:3]}, expected {np.asarray(expected.value)[wrong][:3]}"

@@ -220,4 +220,4 @@ class Trial:
             expected = allowances.at_the_ends_of_the_range(
                 expected, has_subnormals=self.draws.has_subnormals
             )
-        assert_accurate(xp, result, expected)
+        assert_accurate(xp, result, expected, computed_by=self.xp)
