@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 from arrayops._base.dtypes import DType
 from arrayops._base.libraries import NUMPY
@@ -19,7 +19,7 @@ from arrayops._checks.leaves import Leaves
 from arrayops._checks.searches import require_room
 
 # What an op needs of an `out` to write straight into it. Any other `out` gets a copy of the result.
-Writing: TypeAlias = Literal[
+type Writing = Literal[
     "over_input",  # `out` overlaps no input, or lies exactly on one and is not a reduction
     "apart",  # `out` overlaps no input
     "rows",  # `out` overlaps no input, and can be viewed as a matrix
@@ -28,8 +28,8 @@ Writing: TypeAlias = Literal[
     "never",
 ]
 
-Convert: TypeAlias = Callable[[Array], Array]
-Run: TypeAlias = Callable[["Plan"], Sequence[Array]]
+type Convert = Callable[[Array], Array]
+type Run = Callable[["Plan"], Sequence[Array]]
 
 
 class Derivative(NamedTuple):

@@ -1,7 +1,6 @@
 """Tables in HDF5 and zarr: the right answers, from only the rows that they need."""
 
 import dask.array as da
-import h5py
 import numpy as np
 import pytest
 import zarr
@@ -21,6 +20,7 @@ def open_table(request, tmp_path):
         zarr.create_array(path, data=TABLE, chunks=(10, 2))
         yield lambda mode: zarr.open_array(path, mode=mode)
         return
+    h5py = pytest.importorskip("h5py")
     with h5py.File(path, "w") as file:
         file.create_dataset("table", data=TABLE, chunks=(10, 2))
 
@@ -144,6 +144,7 @@ def test_an_index_of_a_read_only_table_reads_only_the_rows_that_it_scores(
     rng, tmp_path, monkeypatch
 ):
     values = rng.standard_normal((5000, 8))
+    h5py = pytest.importorskip("h5py")
     with h5py.File(tmp_path / "table", "w") as file:
         file.create_dataset("table", data=values, chunks=(100, 8))
     with h5py.File(tmp_path / "table") as file:

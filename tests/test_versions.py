@@ -103,9 +103,6 @@ def test_the_check_neither_breaks_a_compiled_graph_nor_compiles_it_again(xp):
     assert len(graphs) == 1
 
 
-# Append to tests/test_versions.py, which has the imports.
-
-
 def in_a_new_process(program, **environment):
     """Array classes are remembered once they have passed, so these tests need a fresh start."""
     command, env = [sys.executable, "-c", program], os.environ | environment

@@ -43,7 +43,6 @@ class Footprint(NamedTuple):
             "shape": self.shape,
             "strides": self.strides,
             "typestr": f"|V{self.itemsize}",
-            "descr": [("", f"|V{self.itemsize}")],  # without this, NumPy 2.1.0 crashes
             "version": 3,
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface))

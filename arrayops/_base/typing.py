@@ -7,40 +7,34 @@ should match two kinds, as a type checker couldn't choose between them.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
+if TYPE_CHECKING:  # only type checkers need the defaults
     ArrayT = TypeVar("ArrayT", default=NDArray[Any])
     FieldT = TypeVar("FieldT", default=Any, covariant=True)  # the field type of a named tuple
-else:  # TypeVar takes a default only from Python 3.13
-    from typing import TypeVar
-
+else:
     ArrayT, FieldT = TypeVar("ArrayT"), TypeVar("FieldT", covariant=True)
 
-_ResultT = TypeVar("_ResultT", covariant=True)
+
+class TorchArray[T](Protocol):
+    def contiguous(self) -> T: ...  # a plain tensor, even from a Parameter
 
 
-class TorchArray(Protocol[_ResultT]):
-    def contiguous(self) -> _ResultT: ...  # a plain tensor, even from a Parameter
-
-
-class StandardArray(Protocol[_ResultT]):
+class StandardArray[T](Protocol):
     """An Array API array, such as JAX's. NumPy's don't match: their `api_version` is a Literal."""
 
     def __array_namespace__(self, *, api_version: str | None) -> Any: ...
-    def to_device(self, device: Any, /) -> _ResultT: ...
+    def to_device(self, device: Any, /) -> T: ...
 
 
-class DaskArray(Protocol[_ResultT]):
+class DaskArray[T](Protocol):
     """A Dask array. Its methods are untyped, so `__class__` supplies the type of the result."""
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type[_ResultT]: ...  # type: ignore[override]
+    def __class__(self) -> type[T]: ...  # type: ignore[override]
     def rechunk(self) -> Any: ...
     def map_overlap(self, function: Any, depth: Any, /) -> Any: ...
 
@@ -58,17 +52,15 @@ class StoredData(Protocol):
     def attrs(self) -> Any: ...
 
 
-ArrayOf: TypeAlias = TorchArray[ArrayT] | StandardArray[ArrayT] | DaskArray[ArrayT] | NDArray[Any]
-ArrayLike: TypeAlias = (
-    ArrayOf[ArrayT] | np.generic | complex | Sequence[Any] | LabelledData | StoredData
-)
+type ArrayOf[T] = TorchArray[T] | StandardArray[T] | DaskArray[T] | NDArray[Any]
+type ArrayLike[T] = ArrayOf[T] | np.generic | complex | Sequence[Any] | LabelledData | StoredData
 
-Array: TypeAlias = Any
-Namespace: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
-Axes: TypeAlias = tuple[int, ...]
-Bounds: TypeAlias = Literal["raise", "zero"]
-Sparse: TypeAlias = bool | Literal["padded"]
-Mode: TypeAlias = Literal["sum", "mean", "max"]
+type Array = Any
+type Namespace = Any
+type Shape = tuple[int, ...]
+type Axes = tuple[int, ...]
+type Bounds = Literal["raise", "zero"]
+type Sparse = bool | Literal["padded"]
+type Mode = Literal["sum", "mean", "max"]
 
 NO_ROW = -1  # marks padding in an index of rows

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from arrayops._base.typing import Axes
 from arrayops._checks.classes import is_instance, is_pandas, is_xarray
@@ -15,7 +15,7 @@ class Axis(NamedTuple):
     index: Any  # a pandas Index, or None
 
 
-Labels: TypeAlias = Mapping[str, list[Axis]]  # the axes of each labelled argument
+type Labels = Mapping[str, list[Axis]]  # the axes of each labelled argument
 
 
 def labels_of(name: str, value: Any, ndim: int) -> dict[str, list[Axis]]:

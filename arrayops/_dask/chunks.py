@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import TypeAlias
 
 import array_api_compat as compat
 import dask
@@ -17,7 +16,7 @@ from arrayops._base.typing import Array, Axes, Shape
 from arrayops._checks.call import Call
 from arrayops._dask.blocks import meta_for, moved_beside
 
-Chunks: TypeAlias = tuple[Shape, ...]
+type Chunks = tuple[Shape, ...]
 
 
 def edges_of(sizes: Shape) -> list[int]:

@@ -5,7 +5,7 @@ import operator
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -18,8 +18,8 @@ from arrayops._checks.call import Call
 from arrayops._dask.blocks import as_task, meta_for
 from arrayops._dask.chunks import Chunks, cut
 
-Grid: TypeAlias = Any
-Ref: TypeAlias = Any  # refers to a task's result, or is an `inline` step of another task
+type Grid = Any
+type Ref = Any  # refers to a task's result, or is an `inline` step of another task
 
 MOST_MERGED = 16  # the most results that one task merges
 

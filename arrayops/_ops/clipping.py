@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
-from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -25,10 +25,9 @@ from arrayops._steps.complex import each_part
 from arrayops._steps.moments import SMALLEST_FACTOR, Moments
 from arrayops._steps.standard.steps import Steps
 
-_T = TypeVar("_T")
 # Arrays that are at most one container deep. A type can't describe every deeper tree.
-_Leaf: TypeAlias = ArrayOf[ArrayT] | SparseRows[ArrayT] | None
-_Container: TypeAlias = Sequence[_T] | Mapping[Any, _T] | ValuesView[_T] | Iterator[_T]
+type _Leaf[T] = ArrayOf[T] | SparseRows[T] | None
+type _Container[T] = Sequence[T] | Mapping[Any, T] | ValuesView[T] | Iterator[T]
 
 
 @overload
@@ -96,13 +95,13 @@ _GLOBAL_NORM = Op(
 
 
 @overload
-def clip_by_global_norm(
-    arrays: ValuesView[_T] | Iterator[_T], /, max_norm: float | Array, *, out: Any = ...
-) -> tuple[list[_T], Array]: ...
+def clip_by_global_norm[T](
+    arrays: ValuesView[T] | Iterator[T], /, max_norm: float | Array, *, out: Any = ...
+) -> tuple[list[T], Array]: ...
 @overload
-def clip_by_global_norm(
-    arrays: _T, /, max_norm: float | Array, *, out: Any = ...
-) -> tuple[_T, Array]: ...
+def clip_by_global_norm[T](
+    arrays: T, /, max_norm: float | Array, *, out: Any = ...
+) -> tuple[T, Array]: ...
 @recordable
 def clip_by_global_norm(
     arrays: Any, /, max_norm: float | Array, *, out: Any = None

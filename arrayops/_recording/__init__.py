@@ -7,13 +7,11 @@ from typing import Any, TypeVar
 
 from arrayops._checks.inputs import PLAIN_ARRAYS
 
-# With a ParamSpec in place of this TypeVar, mypy would lose the default of the op's `ArrayT`.
-OpT = TypeVar("OpT", bound=Callable[..., Any])
-
 OPS: dict[str, Callable[..., Any]] = {}  # each op by name, without its `recordable` wrapper
 
 
-def recordable(op: OpT) -> OpT:
+# With a ParamSpec in place of `OpT`, mypy would lose the default of the op's `ArrayT`.
+def recordable[OpT: Callable[..., Any]](op: OpT) -> OpT:
     """Make a call of a public op one node of the graph. A compiler can't trace its checks."""
     name = op.__name__
     OPS[name] = op

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from arrayops._steps.cpu.simd.machine import usual_lanes
 from arrayops._steps.cpu.simd.memory import Storage
 from arrayops._steps.cpu.threads import run_all, thread_count
 
-Layout: TypeAlias = tuple[np.dtype, Shape, Shape]  # an array's dtype, shape and strides
+type Layout = tuple[np.dtype, Shape, Shape]  # an array's dtype, shape and strides
 
 _TILE_BYTES = 1 << 14  # of the inputs' rows, which then stay in the first-level cache
 _PREFETCH_BYTES = 1 << 12

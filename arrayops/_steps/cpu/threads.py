@@ -15,11 +15,11 @@ from itertools import starmap
 from operator import call
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from arrayops._base.interrupts import always_finishing
 
-Task: TypeAlias = tuple[Any, ...]  # a compiled loop and its arguments
+type Task = tuple[Any, ...]  # a compiled loop and its arguments
 
 # Read once, as OpenMP does: a Dask cluster later sets it in the client, meaning it for the workers.
 _OPENMP_THREADS = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()

@@ -5,7 +5,7 @@ A library that needs one done its own way overrides it, in `_steps/torch.py` and
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from arrayops._base import dtypes
 from arrayops._base.dtypes import DType
@@ -13,8 +13,6 @@ from arrayops._base.placement import arange, zeros
 from arrayops._base.typing import Array, Namespace
 from arrayops._steps.complex import Complex
 from arrayops._steps.moments import SCALE_EXPONENT
-
-State = TypeVar("State")
 
 
 class Library:
@@ -139,15 +137,17 @@ class Library:
         """Whether no shape may depend on the values of `x`."""
         return False
 
-    def compiled(self, function: Callable[..., State], fixed: int) -> Callable[..., State]:
+    def compiled[State](self, function: Callable[..., State], fixed: int) -> Callable[..., State]:
         """`function`, compiled if the library can. Its first `fixed` arguments aren't arrays."""
         return function
 
-    def traced_if(self, condition: Array, change: Callable[[State], State], state: State) -> State:
+    def traced_if[State](
+        self, condition: Array, change: Callable[[State], State], state: State
+    ) -> State:
         """`change(state)`, which may be skipped unless `condition` holds."""
         return change(state)
 
-    def fold_rows(
+    def fold_rows[State](
         self,
         step: Callable[..., State],
         state: State,

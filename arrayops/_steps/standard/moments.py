@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import add, mul
-from typing import TypeAlias
 
 from arrayops._base.shapes import padded_shape, reduced_shape
 from arrayops._base.typing import Array, Axes
@@ -12,7 +11,7 @@ from arrayops._steps.moments import Moments, Vectors, root
 from arrayops._steps.standard.library import Library
 from arrayops._steps.standard.sums import sum_of, sum_over
 
-Side: TypeAlias = Array | Complex
+type Side = Array | Complex
 
 
 def measure(xp: Library, vectors: Vectors) -> Moments:

@@ -9,7 +9,7 @@ A step rounds what it finds to the dtype of its `Result`. Only those of `cpu/` w
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from arrayops._base import dtypes
 from arrayops._base.dtypes import DType
@@ -27,8 +27,8 @@ from arrayops._steps.standard.joining import in_groups
 from arrayops._steps.standard.library import Library
 from arrayops._steps.standard.scores import Scoring
 
-Rule: TypeAlias = Callable[..., Any]
-Piece: TypeAlias = tuple[slice, slice]
+type Rule = Callable[..., Any]
+type Piece = tuple[slice, slice]
 
 
 class Steps:

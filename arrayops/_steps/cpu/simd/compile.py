@@ -3,7 +3,7 @@
 import hashlib
 import types
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -15,9 +15,9 @@ from arrayops._steps.cpu.simd.machine import target
 from arrayops._steps.cpu.simd.values import Value
 
 # A compiled loop takes a task's table of int64 and a tuple of NumPy arrays. It releases the GIL.
-Loop: TypeAlias = Callable[[Array, tuple[Array, ...]], None]
+type Loop = Callable[[Array, tuple[Array, ...]], None]
 # A writer emits a loop's instructions, given the address of the table and of each array.
-Writer: TypeAlias = Callable[[Value, list[Value]], None]
+type Writer = Callable[[Value, list[Value]], None]
 
 _WORD = ir.IntType(64)
 
