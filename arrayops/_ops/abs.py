@@ -62,7 +62,7 @@ def abs_grad(
     return run(Plan(op, call, (x, dout), (result,), dtype.accumulator, (), mask))[0]
 
 
-def _abs_grad_dtype(call: Call, x: Array, dout: ArrayLike) -> DType:
+def _abs_grad_dtype(call: Call, x: Array, dout: Array) -> DType:
     own = dtypes.dtype_of(x)
     if own.is_floating:
         return own

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from arrayops._checks.inputs import PLAIN_ARRAYS
 

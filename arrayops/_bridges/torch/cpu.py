@@ -49,7 +49,7 @@ class CpuBridge(TensorBridge):
 
     def view_at(self, address: int, layout: Layout) -> Array:
         shape, dtype, strides, _ = layout
-        return np.ndarray(shape, dtype, _Memory.from_address(address), 0, strides)  # type: ignore[arg-type]
+        return np.ndarray(shape, dtype, _Memory.from_address(address), 0, strides)
 
     def surroundings(self) -> borrowing:
         return borrowing(_THREADS)

@@ -12,7 +12,7 @@ from arrayops._base.tracing import is_on_gpu, is_traced
 from arrayops._base.typing import NO_ROW, Array
 from arrayops._steps.complex import Complex
 from arrayops._steps.moments import SCALE_EXPONENT
-from arrayops._steps.standard.library import Library, State
+from arrayops._steps.standard.library import Library
 
 # Returns `value`, with the derivatives of `stand_in`. Thanks to the custom JVP, the compiler drops
 # the stand-in unless a derivative is wanted.
@@ -108,13 +108,15 @@ class JaxLibrary(Library):
     def needs_fixed_shapes(self, x: Array) -> bool:
         return True  # even outside a trace, each new shape would cost a compile
 
-    def compiled(self, function: Callable[..., State], fixed: int) -> Callable[..., State]:
+    def compiled[State](self, function: Callable[..., State], fixed: int) -> Callable[..., State]:
         return _jitted(function, fixed)
 
-    def traced_if(self, condition: Array, change: Callable[[State], State], state: State) -> State:
+    def traced_if[State](
+        self, condition: Array, change: Callable[[State], State], state: State
+    ) -> State:
         return lax.cond(_anywhere_in_batch(condition), change, lambda same: same, state)  # type: ignore[no-any-return]
 
-    def fold_rows(
+    def fold_rows[State](
         self,
         step: Callable[..., State],
         state: State,
@@ -139,5 +141,5 @@ def _bits(x: Array) -> Array:
 
 
 @cache
-def _jitted(function: Callable[..., State], fixed: int) -> Callable[..., State]:
+def _jitted[State](function: Callable[..., State], fixed: int) -> Callable[..., State]:
     return jax.jit(function, static_argnums=range(fixed))  # type: ignore[no-any-return]
