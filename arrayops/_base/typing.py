@@ -27,6 +27,7 @@ class StandardArray[T](Protocol):
     """An Array API array, such as JAX's. NumPy's don't match: their `api_version` is a Literal."""
 
     def __array_namespace__(self, *, api_version: str | None) -> Any: ...
+    def __dlpack__(self) -> Any: ...  # which keeps Dask's arrays out
     def to_device(self, device: Any, /) -> T: ...
 
 
