@@ -119,6 +119,13 @@ def cupy(xp):
 
 
 @pytest.fixture
+def jit_trace(xp):
+    import torch
+
+    return getattr(torch.jit, "trace", None) or pytest.skip("this PyTorch has no torch.jit.trace")
+
+
+@pytest.fixture
 def pool(cupy, request):
     if request.config.getoption("sanitizer"):
         pytest.skip("needs the memory pool, which --sanitizer turns off")

@@ -174,7 +174,6 @@ def test_scatter_add_updates_a_data_array(is_lazy):
 
 
 @only("torch")
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
 def test_a_scalar_that_requires_grad_is_not_detached(xp):
     x, eps = xp.asarray([3.0]), xp.asarray(4.0).requires_grad_()
     with pytest.raises(TypeError, match=r"eps requires grad.*detach"):

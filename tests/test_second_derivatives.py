@@ -18,7 +18,6 @@ from arrayops.testing import to_numpy
 
 pytestmark = [
     only("torch", "jax"),
-    pytest.mark.filterwarnings("ignore:`torch.jit.script` is"),  # its own forward mode calls it
 ]
 ZERO, ON_AXIS, PLAIN = [0, 0], [0, -2], [3, 4]
 VECTORS = [ZERO, ON_AXIS, [2, 0], [1, 1], PLAIN, [3e10, 4e10], [3e-10, 4e-10]]

@@ -124,8 +124,16 @@ stop.set()
     assert output_of(LARGE + code) == ["4"] * 20
 
 
-def test_an_op_works_while_python_exits():
-    code = "import atexit; atexit.register(lambda: print(ao.l2_norm(x)))"
+@pytest.mark.parametrize(
+    "later",
+    [
+        "atexit.register(call)",
+        "threading.Thread(target=lambda: threading.main_thread().join() or call()).start()",
+    ],
+    ids=["at exit", "on a thread"],
+)
+def test_a_first_op_works_once_the_main_thread_has_ended(later):
+    code = f"import atexit, threading; call = lambda: print(ao.l2_norm(x)); {later}"
     assert output_of(LARGE + code) == ["2048.0"]
 
 

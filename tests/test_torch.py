@@ -26,7 +26,6 @@ def torch(xp):
     torch.set_warn_always(False)
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # PyTorch's own use of it
 @pytest.mark.parametrize(
     "op",
     [
@@ -47,8 +46,8 @@ def test_forward_and_second_derivatives(xp, torch, op, rng):
 
 
 @pytest.mark.filterwarnings("ignore")  # naming the tracer's warning would make pytest import it
-def test_a_recorded_graph_still_scales(xp, torch):
-    traced = torch.jit.trace(lambda x: ao.normalize(x), xp.ones(2))
+def test_a_recorded_graph_still_scales(xp, jit_trace):
+    traced = jit_trace(lambda x: ao.normalize(x), xp.ones(2))
     assert_close(traced(xp.asarray([3e20, 4e20])), xp.asarray([0.6, 0.8]))
 
 

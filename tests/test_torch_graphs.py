@@ -96,6 +96,7 @@ def test_export_with_a_free_batch_size(library, case, strict, rng):
 
 @every_form
 @on_each_device
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")  # opcheck itself reads it
 def test_opcheck(library, device, case, rng):
     module = Module(as_function(case))
     tensors = tuple(map(library.put, case.arguments(rng, (6, 4), "float32")))
@@ -111,9 +112,9 @@ def test_opcheck(library, device, case, rng):
 
 @every_form
 @pytest.mark.filterwarnings("ignore")  # the checks read shapes, which the tracer warns of
-def test_a_trace_is_right_for_other_values_and_sizes(library, case, rng):
+def test_a_trace_is_right_for_other_values_and_sizes(library, case, rng, jit_trace):
     tensors = tuple(map(library.put, case.arguments(rng, SHAPE, "float32")))
-    traced = torch.jit.trace(Module(as_function(case)), (tensors,), check_trace=False)
+    traced = jit_trace(Module(as_function(case)), (tensors,), check_trace=False)
     check(library, case, lambda *args: traced(args), case.arguments(rng, OTHER_SHAPE, "float32"))
 
 

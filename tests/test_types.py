@@ -4,7 +4,7 @@ import importlib
 import inspect
 from pathlib import Path
 from types import UnionType
-from typing import Union, get_args, get_origin, get_overloads
+from typing import TypeAliasType, Union, get_args, get_origin, get_overloads
 
 import pytest
 
@@ -13,10 +13,15 @@ import arrayops as ao
 OPS = [name for name in ao.__all__ if name.islower() and name != "explain"]
 
 
+def classes_of(hint):
+    if get_origin(hint) in (Union, UnionType):
+        return tuple(map(classes_of, get_args(hint)))
+    hint = get_origin(hint) or hint
+    return classes_of(hint.__value__) if isinstance(hint, TypeAliasType) else hint
+
+
 def assert_instance(value, expected):
-    expected = getattr(expected, "__value__", expected)
-    choices = get_args(expected) if get_origin(expected) in (Union, UnionType) else [expected]
-    assert isinstance(value, tuple(get_origin(one) or one for one in choices))
+    assert isinstance(value, classes_of(expected))
     return value
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import Tracer
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import NamedSharding, Sharding
 
 from arrayops._base.dtypes import INT64
 from arrayops._base.libraries import NUMPY
@@ -22,14 +22,19 @@ from arrayops._steps import compiled_steps
 
 def route_for(plan: Plan) -> Route:
     arrays = jax_arrays(plan)
-    if any(isinstance(x, Tracer) or type(x.sharding) is not SingleDeviceSharding for x in arrays):
+    if any(isinstance(x, Tracer) or not _is_one_device(x.sharding) for x in arrays):
         return FORMULA if explicit_mesh(arrays) is None else OVER_MESH
     sharding, *others = {x.sharding for x in arrays}
     return FORMULA if others else _route_on(sharding, any(x.committed for x in arrays))
 
 
+def _is_one_device(sharding: Sharding) -> bool:
+    """A mesh never counts, even if it has one device, as results must stay on the mesh."""
+    return not isinstance(sharding, NamedSharding) and sharding.num_devices == 1
+
+
 @cache
-def _route_on(sharding: SingleDeviceSharding, is_committed: bool) -> Route:
+def _route_on(sharding: Sharding, is_committed: bool) -> Route:
     (device,) = sharding.device_set
     if device.platform == "cpu":
         return _ToLoops(device, is_committed) if compiled_steps() else FORMULA

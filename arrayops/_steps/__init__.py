@@ -1,5 +1,7 @@
 """The general steps that formulas are made of, with the fast paths and each library's quirks."""
 
+# Importing Numba imports this, which Python refuses to load once the main thread has ended.
+import concurrent.futures.thread  # noqa: F401
 from functools import cache
 
 import array_api_compat as compat
