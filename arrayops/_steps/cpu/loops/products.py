@@ -5,7 +5,7 @@ cache while every query passes by, and one query's results for it fill one pack.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from arrayops._base.dtypes import BOOL, DType
@@ -39,6 +39,7 @@ class Form(NamedTuple):
     # Whether the loop itself computes each row's length, which is then the row's only number. The
     # length is inf for a row whose squares are out of range.
     finds_lengths: bool
+    splits_rows: bool  # whether whole packs get a loop of their own, with no test for the row's end
 
 
 class Task(NamedTuple):
@@ -105,11 +106,8 @@ class _Tile:
         later = [self._start(position + task.ahead) for position in positions if prefetches]
         queries = [self.queries + (query + k) * task.query_stride for k in range(form.group)]
         sums = [[Variable.of(self.zero) for _ in range(count)] for _ in starts]
-        for column in each(0, task.width, self.lanes):
-            offset, pack = (
-                column * form.storage.dtype.itemsize,
-                Pack(self.lanes, task.width - column),
-            )
+        for column, pack in self._packs_of_a_row():
+            offset = column * form.storage.dtype.itemsize
             loaded: list[Any] = [form.storage.load(one + offset, offset, pack) for one in starts]
             others = [
                 read(x + column * form.dtype.itemsize, form.dtype, self.lanes) for x in queries
@@ -121,6 +119,16 @@ class _Tile:
                 for total, (a, b) in zip(own, terms, strict=False):
                     total.set(a.function("fmuladd", b, total.get()))
         return [[total.get() for total in own] for own in sums]
+
+    def _packs_of_a_row(self) -> Iterator[tuple[Value, Pack]]:
+        """Each pack and its first column."""
+        width, first = self.task.width, self.first.like(0)
+        if self.form.splits_rows:
+            first = width & -self.lanes
+            for column in each(0, first, self.lanes):
+                yield column, self.whole
+        for column in each(first, width, self.lanes):
+            yield column, Pack(self.lanes, width - column)
 
     def _prefetch(self, starts: list[Value], offset: Value) -> None:
         """Prefetch the rows. Consecutive rows arrive sooner if asked for in memory order."""

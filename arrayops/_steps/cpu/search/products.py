@@ -19,6 +19,7 @@ from arrayops._steps.cpu.simd.memory import Storage
 
 _GROUP = 4  # queries that the loop takes at once, if there are several
 _PADDING = 16  # the most lanes that a pack has
+_WORTH_A_SPLIT = 64  # columns. Only rows that need a cast keep the loop busy enough to gain.
 _QUERY_BYTES = 1 << 19  # in a task, so that they stay in the second-level cache
 _BYTES_AHEAD, _FEWEST_AHEAD = 1 << 14, 4  # the prefetch distance: in bytes, and its minimum in rows
 _TERMS_TO_A_TASK, _FEWEST_TASKS, _MOST_TASKS = 1 << 21, 2, 128
@@ -95,6 +96,7 @@ class Multiplier:
             is_indexed,
             mask is not None,
             finds_lengths,
+            matrix.itemsize < queries.itemsize and matrix.shape[1] >= _WORTH_A_SPLIT,
         )
         mask = results if mask is None else np.ascontiguousarray(mask)
         mask_stride = mask.strides[0] if len(mask) > 1 else 0
