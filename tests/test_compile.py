@@ -383,7 +383,7 @@ def test_kernels_compile_without_a_warning(family):
         options = [flag.encode() for flag in flags]
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"arrayops.cu", 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         complaints = re.sub(r"nvrtc: warning: Architectures prior .*\n|\0", "", log.decode())
         assert not complaints, complaints[:3000]
