@@ -4,8 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NoReturn
 
+from arrayops._base.interrupts import while_holding
 from arrayops._base.libraries import NUMPY
 from arrayops._base.typing import Array
 from arrayops._bridges import router_for
@@ -56,8 +58,7 @@ def run(plan: Plan) -> Sequence[Array]:
     is_update = plan.op.writing in ("table", "leaves")
     if not is_update or not route.takes_turns or is_alone.get():  # a Dask task owns its table
         return finish(plan)
-    with _updates.lock:
-        return finish(plan)
+    return while_holding(_updates.lock, partial(finish, plan))
 
 
 def _run_on_stored(plan: Plan) -> Sequence[Array]:

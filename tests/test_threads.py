@@ -166,7 +166,7 @@ def test_threads_that_update_one_stored_table_lose_nothing(tmp_path):
 
 
 INTERRUPTED = """
-import random, signal, time
+import random, signal, threading, time
 import numpy as np, arrayops as ao
 
 {setup}
@@ -197,11 +197,20 @@ while interrupts < {count}:
     signal.setitimer(signal.ITIMER_REAL, 0)
     low, high = (f([f(leaf) for leaf in leaves]) for f in (np.min, np.max))
     assert low == high and low in (4, {after}), (low, high)
+other = threading.Thread(target=call, daemon=True)  # it would wait for any lock that was left held
+other.start()
+other.join(60)
+assert not other.is_alive()
 print(interrupts, ao.l2_norm(np.ones(2**22)))
 """
 UPDATES = {
     "scatter_add": (
         "leaves = [np.empty((4096, 80), 'f4')]; ids = np.arange(4096)\n"
+        "call = lambda: ao.scatter_add(leaves[0], ids, 1.0)",
+        5,
+    ),
+    "a small scatter_add": (
+        "leaves = [np.empty((2, 2), 'f4')]; ids = np.arange(2)\n"
         "call = lambda: ao.scatter_add(leaves[0], ids, 1.0)",
         5,
     ),
@@ -232,7 +241,7 @@ UPDATES = {
 @on_linux
 @pytest.mark.parametrize("update", UPDATES)
 def test_after_ctrl_c_an_update_is_whole_or_absent_and_later_calls_work(update):
-    (setup, after), count = UPDATES[update], 5000 if update == "scatter_add" else 500
+    (setup, after), count = UPDATES[update], 5000 if "scatter_add" in update else 500
     code = INTERRUPTED.format(setup=setup, after=after, count=count)
     assert output_of(code) == [str(count), "2048.0"]
 

@@ -1,6 +1,9 @@
 """Finishing a step that Ctrl-C must not leave half done."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import Any
 
 
 def despite_interrupts(function: Callable[[], object]) -> None:
@@ -23,3 +26,25 @@ def always_finishing(work: Callable[[], object], finish: Callable[[], object]) -
     except BaseException:
         despite_interrupts(finish)
         raise
+
+
+def in_one_step(*functions: Callable[[], object]) -> None:
+    """Call some built-in functions in turn. No Python runs between them, so Ctrl-C can't land."""
+    list(map(call, functions))
+
+
+def while_holding[T](lock: Any, work: Callable[[], T]) -> T:
+    """Call `work` under `lock`. Ctrl-C at the start of a `with` block can leave its lock held."""
+    taken: list[bool] = []
+    found: list[T] = []
+
+    def take_and_work() -> None:
+        in_one_step(lock.acquire, partial(taken.append, True))
+        found.append(work())
+
+    def release() -> None:
+        if taken:
+            in_one_step(taken.pop, lock.release)
+
+    always_finishing(take_and_work, release)
+    return found[0]

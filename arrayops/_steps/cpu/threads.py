@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from arrayops._base.interrupts import always_finishing
+from arrayops._base.interrupts import always_finishing, in_one_step
 
 type Task = tuple[Any, ...]  # a compiled loop and its arguments
 
@@ -137,8 +137,7 @@ def run_all(tasks: Sequence[Task], *, threads: int, must_finish: bool = False) -
     def end() -> None:
         work() if must_finish else pending.clear()
         for lock in locks:
-            with lock:
-                pass
+            in_one_step(lock.acquire, lock.release)
 
     def begin() -> None:
         for lock in locks:
