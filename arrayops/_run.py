@@ -18,6 +18,7 @@ from arrayops._steps import compiled_steps
 from arrayops._steps.cpu.threads import is_alone
 
 _detour: ContextVar[Run | None] = ContextVar("detour", default=None)
+current_detour = _detour.get
 
 
 class _Rehearsed(Exception):

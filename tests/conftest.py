@@ -1,4 +1,5 @@
 import os
+import sys
 from collections import Counter
 
 import allowances
@@ -13,6 +14,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def pytest_addoption(parser):
     parser.addoption(
         "--thorough", action="store_true", help="run every combination on JAX and CuPy too"
+    )
+    parser.addoption(
+        "--shortcuts", action="store_true", help="take any GPU shortcut from the first call on"
     )
     parser.addoption("--torch-device", help="where the tests of every library put tensors: cuda")
     parser.addoption(
@@ -71,6 +75,18 @@ def pytest_sessionstart(session):
         import cupy
 
         cupy.cuda.set_allocator(None)  # the pool would hide overruns
+    if session.config.getoption("shortcuts", False):
+        from arrayops._shortcuts import calls
+
+        calls.USUAL_CALLS = 0
+
+
+@pytest.fixture(autouse=True)
+def _without_earlier_shortcuts():
+    """A shortcut would hide a test's changes to how launches are planned."""
+    for library in ("cupy", "torch"):
+        if module := sys.modules.get(f"arrayops._shortcuts.{library}"):
+            module.SHORTCUTS.seen.cache_clear()
 
 
 @pytest.fixture(autouse=True)

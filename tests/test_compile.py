@@ -45,6 +45,7 @@ def test_cupy_has_the_undocumented_names_that_launches_use():
 
     assert hasattr(cupy.ndarray, "_c_contiguous")
     assert hasattr(cupy.cuda.function, "CNumpyArray")
+    assert hasattr(cupy.cuda.driver, "launchKernel")
 
 
 def floating(dtype):

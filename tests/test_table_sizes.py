@@ -28,7 +28,9 @@ def test_repeated_ids(xp, rows, count, rng):
     check(xp, "embedding_grad", table, np.full(count, rows - 1), dout)
 
 
-@pytest.mark.parametrize("order", ["random", "sorted", "sorted but for the last", "falling"])
+@pytest.mark.parametrize(
+    "order", ["random", "sorted", "sorted but for the last", "falling", "rising", "one repeat"]
+)
 @pytest.mark.parametrize(
     ("count", "rows"), [(40, 9), (256, 300), (5000, 2**17), (40_000, 70), (2_500_003, 2**17)]
 )
@@ -39,7 +41,11 @@ def test_ids_in_any_order_with_padding(xp, order, count, rows, rng):
         ids = np.sort(ids)[:: -1 if order == "falling" else 1].copy()
     if order == "sorted but for the last":
         ids[-1] = 0
-    values = rng.integers(1, 100, count).astype("float32")
+    if order in ("rising", "one repeat"):
+        ids = np.unique(ids)
+    if order == "one repeat":
+        ids[len(ids) // 2] = ids[len(ids) // 2 - 1]
+    values = rng.integers(1, 100, len(ids)).astype("float32")
     expected = np.bincount(ids, values, rows)[:rows]
     table, *given = (make(xp, x) for x in (np.zeros(rows, "float32"), ids, values))
     assert_equal(xp, ao.embedding_grad(table, *given, bounds="zero"), expected, "float32")

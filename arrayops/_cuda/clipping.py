@@ -2,17 +2,16 @@
 
 import struct
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import starmap
-from operator import attrgetter, call
+from operator import attrgetter
 from typing import Any
 
 import cupy
 import numpy as np
 
 from arrayops._base.dtypes import FLOAT64, INT64, DType, dtype_of, recognise
+from arrayops._base.interrupts import in_one_step
 from arrayops._base.typing import Array
 from arrayops._checks.leaves import Leaves
 from arrayops._cuda import clipping_batches
@@ -42,7 +41,7 @@ def _norm(leaves: Leaves) -> Array:
     result, partials = memory.empty((), real), memory.scratch(size)
     written, state_bytes = partials.ptr, structs.squares(real).itemsize
     for batch, first_ids in sums:
-        call(*batch.ready(written, addresses, tail=first_ids))
+        batch.bound(written, addresses, tail=first_ids)()
         written += batch.launch.grid[0] * state_bytes
     reduce.run(finish, result, partials)
     return result
@@ -95,8 +94,8 @@ def clip(plan: TreePlan) -> Sequence[Array]:
         ]
     written, limit = list(map(address_of, found)), memory.as_float64(plan.limit)
     tail = struct.pack("ddq", plan.number, SMALLEST_FACTOR, 0 if limit is None else limit.data.ptr)
-    # No Python runs between the launches, so Ctrl-C can't leave only some leaves clipped.
-    deque(starmap(call, [batch.ready(norm, addresses, written, tail=tail) for batch in clips]), 0)
+    # Ctrl-C must not leave only some leaves clipped.
+    in_one_step(*[batch.bound(norm, addresses, written, tail=tail) for batch in clips])
     return *found, norm
 
 

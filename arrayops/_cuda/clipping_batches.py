@@ -8,15 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from arrayops._base.typing import Array
-from arrayops._cuda.runtime.launch import (
-    BLOCK_THREADS,
-    Launch,
-    Step,
-    by_value,
-    divide_up,
-    prepare,
-    template,
-)
+from arrayops._cuda.runtime.launch import BLOCK_THREADS, Launch, Step, divide_up, prepare, template
 from arrayops._cuda.runtime.layout import WORD_BYTES
 from arrayops._cuda.runtime.memory import aligned, is_in_c_order
 
@@ -36,12 +28,11 @@ class Batch(NamedTuple):
     members: list[int] | None  # the positions of its arrays among all, or None if it takes them all
     pack: Callable[..., bytes]
 
-    def ready(self, pointer: Any, *address_lists: list[int], tail: bytes = b"") -> tuple[Any, ...]:
-        """The kernel, and its arguments."""
+    def bound(self, pointer: Any, *address_lists: list[int], tail: bytes) -> Callable[[], object]:
         launch, layout, members, pack = self
         for addresses in address_lists:
             layout += pack(*(addresses if members is None else map(addresses.__getitem__, members)))
-        return launch.kernel, launch.grid, launch.block, (by_value(layout + tail), pointer)
+        return launch.bound(layout + tail, pointer)
 
 
 def flat(arrays: list[Array]) -> tuple[list[Array], list[int]]:

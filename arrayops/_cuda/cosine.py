@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from arrayops._base.dtypes import DType
 from arrayops._base.shapes import broadcast_axes, broadcast_shape, reduced_shape
@@ -61,7 +61,7 @@ class Stage(NamedTuple):
     arrays: tuple[int, ...]  # its output, then the inputs of its first step
 
 
-Pick: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]  # picks a stage's arrays
+type Pick = Callable[[tuple[Any, ...]], tuple[Any, ...]]  # picks a stage's arrays
 
 
 class GradientLaunches(NamedTuple):

@@ -77,7 +77,7 @@ def as_rows(values: Array, shape: Shape) -> Array:
         values = cupy.broadcast_to(values, shape)
     if values.ndim == 2:
         return values
-    return memory.aligned(values).reshape(math.prod(shape[:-1]), shape[-1])
+    return memory.aligned(values).reshape((math.prod(shape[:-1]), shape[-1]))
 
 
 @entry_point

@@ -6,15 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from arrayops._checks.inputs import PLAIN_ARRAYS
+from arrayops._shortcuts import WITHOUT_SHORTCUTS, caller_for
 
 OPS: dict[str, Callable[..., Any]] = {}  # each op by name, without its `recordable` wrapper
 
 
 # With a ParamSpec in place of `OpT`, mypy would lose the default of the op's `ArrayT`.
 def recordable[OpT: Callable[..., Any]](op: OpT) -> OpT:
-    """Make a call of a public op one node of the graph. A compiler can't trace its checks."""
+    """Make a call of a public op one node of the graph, as a compiler can't trace its checks.
+
+    Outside a graph, the call takes any shortcut that there is for it.
+    """
     name = op.__name__
     OPS[name] = op
+    may_have_shortcuts = name not in WITHOUT_SHORTCUTS
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if _has_pytorch() and args:
@@ -26,6 +31,8 @@ def recordable[OpT: Callable[..., Any]](op: OpT) -> OpT:
                 from arrayops._recording.torch import record
 
                 return record(name, args, kwargs)
+        if may_have_shortcuts and args and (caller := caller_for(type(args[0]))):  # type: ignore[arg-type]
+            return caller(op, args, kwargs)
         return op(*args, **kwargs)
 
     # `torch.compile` allows each code object only a few graphs, so the ops must not share one.

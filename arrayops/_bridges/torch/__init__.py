@@ -13,17 +13,17 @@ from arrayops._plan import Plan
 from arrayops._routes import FORMULA, Route
 from arrayops._steps import compiled_steps
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def route_for(plan: Plan) -> Route:
-    if is_transforming() or torch._C._len_torch_dispatch_stack():
-        return FORMULA  # a dispatch mode, such as a counter of FLOPs, sees only PyTorch's own ops
-    route = _route_on(plan.call.first.device)
+    if is_intercepted():
+        return FORMULA
+    route = route_on(plan.call.first.device)
     for x in plan.every_array():
         if x is None:
             continue
-        if type(x) in _PLAIN:
+        if type(x) in PLAIN:
             route = route if _can_view(x) else FORMULA
         elif type(x) is not np.ndarray:
             return FORMULA  # a subclass, such as DTensor, has its own meaning for each op
@@ -39,13 +39,18 @@ def needs_grad(plan: Plan) -> bool:
     return bool(torch.is_grad_enabled() and torch._C._any_requires_grad(*plan.arrays))
 
 
+def is_intercepted() -> bool:
+    """Whether a transform or a dispatch mode is on. Those see only PyTorch's own ops."""
+    return is_transforming() or bool(torch._C._len_torch_dispatch_stack())
+
+
 def is_transforming() -> bool:
     """Whether forward mode or a transform of `torch.func` is on."""
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
 @cache
-def _route_on(device: torch.device) -> Route:
+def route_on(device: torch.device) -> Route:
     if device.type == "cpu" and compiled_steps():
         from arrayops._bridges.torch.cpu import CpuBridge
 

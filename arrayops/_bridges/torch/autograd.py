@@ -1,9 +1,9 @@
 """Making the loops and kernels differentiable, though autograd can't see into them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import Function
@@ -20,14 +20,13 @@ class _WithAutograd(Route):
 
     def __init__(self, route: Route) -> None:
         self.route, self.surroundings = route, route.surroundings  # type: ignore[method-assign]
-        # `Function.apply` only prepares for `torch.func`, whose tensors never reach a bridge.
-        self._apply = _Call.apply if route is FORMULA else super(Function, _Call).apply  # type: ignore[misc]
+        self._as_node = _Call.apply if route is FORMULA else as_node
 
     def resolved(self, plan: Plan) -> tuple[Route, Plan]:
         return self.route.resolved(plan)
 
     def compute(self, plan: Plan) -> Sequence[Array]:
-        return self._apply(self.route, plan, *plan.arrays)  # type: ignore[no-any-return]
+        return self._as_node(partial(self.route.compute, plan), Kept.of(plan), *plan.arrays)  # type: ignore[no-any-return]
 
 
 with_autograd = cache(_WithAutograd)
@@ -35,39 +34,59 @@ with_autograd = cache(_WithAutograd)
 
 @dataclass(slots=True)
 class _Saved:
-    """Replaces a tensor in `ctx.plan`, since checkpointing can drop only `saved_tensors`."""
+    """Replaces a tensor in a kept plan, since checkpointing can drop only `saved_tensors`."""
 
     position: int
     dtype: torch.dtype
 
 
-class _Call(Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, route: Route, plan: Plan, *_: Array) -> tuple[Array, ...]:
-        saved: list[Array] = []
+class Kept(NamedTuple):
+    """What the backward pass needs of a call."""
+
+    plan: Plan
+    tensors: list[Array]
+    unread: int | None  # the position of a tensor whose values it won't need
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Kept":
+        tensors: list[Array] = []
 
         def save(x: Array) -> _Saved:
-            saved.append(x)
-            return _Saved(len(saved) - 1, x.dtype)
+            tensors.append(x)
+            return _Saved(len(tensors) - 1, x.dtype)
 
-        ctx.plan = kept = plan.converted(save, plan.call.xp)
+        kept = plan.converted(save, plan.call.xp)
         _copy_host_ids(kept)
         if isinstance(kept, TreePlan):
             kept.leaves = kept.leaves._replace(tree=None)
-        # The backward pass won't read the first array, so save a stand-in of its shape. The array
-        # may then change in the meantime, as with PyTorch's own lookups.
-        if plan.arrays[0] is None or (plan.is_linear() and not any(ctx.needs_input_grad[3:])):
-            first = plan.call.first
-            saved[kept.call.first.position] = first.new_empty_strided(first.shape, [0] * first.ndim)
+        first, *others = plan.arrays
+        is_unread = first is None or (plan.is_linear() and not torch._C._any_requires_grad(*others))
+        return cls(kept, tensors, kept.call.first.position if is_unread else None)
+
+
+class _Call(Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        ctx: Any, compute: Callable[[], Sequence[Array]], kept: Kept, *_: Array
+    ) -> tuple[Array, ...]:
+        ctx.plan, saved, unread = kept
+        # Only its shape is saved, so the tensor may change later, as with PyTorch's own lookups.
+        if unread is not None:
+            x = saved[unread]
+            saved[unread] = x.new_empty_strided(x.shape, [0] * x.ndim)
         ctx.save_for_backward(*saved)
         # Detach views: autograd forbids in-place changes to a view that is made inside `forward`.
-        return tuple([x if x._base is None else x.detach() for x in route.compute(plan)])
+        return tuple([x if x._base is None else x.detach() for x in compute()])
 
     @staticmethod
     def backward(ctx: Any, *douts: Array) -> tuple[Array, ...]:
         saved, kept = ctx.saved_tensors, ctx.plan
         plan = kept.converted(lambda one: saved[one.position], kept.call.xp)
         return None, None, *gradients(plan, douts, ctx.needs_input_grad[2:])
+
+
+# `Function.apply` only prepares for `torch.func`, whose tensors never reach a bridge.
+as_node = super(Function, _Call).apply
 
 
 def _copy_host_ids(plan: Plan) -> None:

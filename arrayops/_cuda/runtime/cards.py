@@ -43,6 +43,8 @@ class SharedMemoryKernel:
             self._by_device.setdefault(device, function)  # keep any that another thread stored
         return self._by_device[device]
 
+    kernel = property(compile)  # the current device's function, as on a RawKernel
+
     def _load(self) -> Any:
         return cupy.RawKernel(self.code, self.name, self.options).kernel
 

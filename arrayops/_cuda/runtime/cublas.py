@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from arrayops._base.dtypes import FLOAT32, FLOAT64, DType
+from arrayops._cuda.runtime.dry_runs import refuse_dry_run
 from arrayops._cuda.runtime.layout import Operand
 
 # cuBLAS's numbers for data types, for ways to compute, and for its own choice of algorithm.
@@ -81,6 +82,7 @@ class Gemm(NamedTuple):
 
     def __call__(self, out: int, a: int, b: int) -> None:
         before_b, b_offset, after_b, a_offset, after_a, beta, after_out = self
+        refuse_dry_run()
         cupy.cuda.cublas.gemmStridedBatchedEx(
             _handle(),
             *before_b, b + b_offset, *after_b, a + a_offset, *after_a, beta, out, *after_out,

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 from cupy.cuda import get_current_stream
@@ -18,12 +18,10 @@ from arrayops._cuda.runtime.graphs import graph_allocator
 from arrayops._cuda.runtime.layout import Misaligned
 from arrayops._cuda.runtime.memory import aligned
 
-AnyPlan = TypeVar("AnyPlan")
-
 _current_device = cupy.cuda.runtime.getDevice
 
 
-def entry_point(
+def entry_point[AnyPlan](
     function: Callable[[AnyPlan], Sequence[Array]],
 ) -> Callable[[AnyPlan], Sequence[Array]]:
     """Run a plan on its device, on aligned copies of the arrays that need it."""
@@ -32,7 +30,7 @@ def entry_point(
     def wrapper(plan: Any) -> Sequence[Array]:
         first = plan.call.first
         device = first.data.device_id
-        if device != _current_device() or _is_capturing(get_current_stream(device)):
+        if device != _current_device() or is_capturing(get_current_stream(device)):
             with beside(first):
                 _refuse_to_wait_in_a_graph(plan)
                 return function(_with_aligned_arrays(plan))
@@ -49,17 +47,17 @@ def beside(x: Array) -> Iterator[None]:
     """Work on the device of `x`. A graph being captured there keeps all the memory allocated."""
     with ExitStack() as stack:
         stack.enter_context(x.device)
-        if _is_capturing(stream := get_current_stream()):
+        if is_capturing(stream := get_current_stream()):
             stack.enter_context(cupy.cuda.using_allocator(graph_allocator(stream.ptr)))
         yield
 
 
-def _is_capturing(stream: Any) -> bool:
+def is_capturing(stream: Any) -> bool:
     return bool(stream.ptr and stream.is_capturing())  # the default stream can't capture
 
 
 def _refuse_to_wait_in_a_graph(plan: Any) -> None:
-    if _is_capturing(get_current_stream()):
+    if is_capturing(get_current_stream()):
         for reason in plan.waits(in_kernels=True):
             raise ValueError(
                 f"{plan.call.op}: a CUDA graph is being captured, but this call waits for the GPU, "

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
 from functools import cache
 from threading import Thread
-from typing import Any, TypeAlias
+from typing import Any
 
 import cupy
 
-Allocator: TypeAlias = Callable[[int], Any]  # from a number of bytes to a MemoryPointer
+type Allocator = Callable[[int], Any]  # from a number of bytes to a MemoryPointer
 
 _NO_DESTRUCTOR_SYNC = _MOVE_TO_GRAPH = 1  # the driver's flags
 

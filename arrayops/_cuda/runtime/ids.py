@@ -13,6 +13,7 @@ from arrayops._base.libraries import NUMPY
 from arrayops._checks.bags import Bags, find_edges
 from arrayops._checks.call import Call
 from arrayops._checks.ids import Lookup, find_rows
+from arrayops._cuda.runtime.dry_runs import current_dry_run, refuse_dry_run
 from arrayops._cuda.runtime.launch import Launch, divide_up, flat_step, prepare, template
 from arrayops._cuda.runtime.memory import contiguous
 
@@ -103,10 +104,10 @@ class DeviceIds:
             lookup.raises and (is_on_device or (bags and bags.xp is not NUMPY))
         ):
             return
-        self._wait_for = cupy.cuda.get_current_stream()
         report, self.report_address = _pinned().report_and_address
-        report.bad_id = report.bad_indptr = 0
-        self._report = report
+        report.bad_id = report.bad_indptr = report.has_groups = 0
+        self._report, dry_run = report, current_dry_run()
+        self._wait_for = dry_run.watching(report) if dry_run else cupy.cuda.get_current_stream()
         if lookup.checks_on_device:
             self.flag_address = self.report_address
 
@@ -129,6 +130,7 @@ class DeviceIds:
         self.flag_address = 0
 
     def wait_for_report(self) -> Report:
+        refuse_dry_run()  # what comes next depends on the report
         self.raise_if_bad()
         return self._report
 

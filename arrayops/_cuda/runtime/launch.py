@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from threading import Thread, local
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import cupy
 import numpy as np
 
 from arrayops._cuda.runtime.cards import HopperKernel, SharedMemoryKernel
+from arrayops._cuda.runtime.dry_runs import current_dry_run
 
 BLOCK_THREADS = 256
 OPTIONS = ("--std=c++17",)
@@ -95,8 +96,19 @@ class Launch(NamedTuple):
     origin: tuple[str, Step]  # the file and the step that it was prepared from
 
     def __call__(self, *arrays: Any) -> None:
-        if self.grid[0]:
-            self.kernel(self.grid, self.block, (self.layout, *arrays), shared_mem=self.shared_bytes)
+        kernel, grid, block, layout, _, shared_bytes, (_, step) = self
+        if not grid[0]:
+            return
+        if dry_run := current_dry_run():
+            dry_run.launch(self, _packed(step.layout), *arrays)
+        else:
+            kernel(grid, block, (layout, *arrays), shared_mem=shared_bytes)
+
+    def bound(self, layout: bytes, *arrays: Any) -> Callable[[], object]:
+        """A launch with another Layout, for which no more Python has to run."""
+        if dry_run := current_dry_run():
+            return partial(dry_run.launch, self, layout, *arrays)
+        return partial(self.kernel, self.grid, self.block, (_by_value(layout), *arrays))
 
 
 def prepare(
@@ -117,7 +129,7 @@ def prepare(
             kernel,
             (step.blocks,),
             step.block,
-            by_value(struct.pack(f"{len(step.layout)}q", *step.layout)),
+            _by_value(_packed(step.layout)),
             step.scratch_bytes,
             step.shared_bytes,
             (file, step),
@@ -210,7 +222,11 @@ def _kernel(
     return kind(program(file, entry), name, options=OPTIONS)
 
 
-def by_value(layout: bytes) -> Any:
+def _packed(layout: tuple[int, ...]) -> bytes:
+    return struct.pack(f"{len(layout)}q", *layout)
+
+
+def _by_value(layout: bytes) -> Any:
     """Bytes as a struct argument. Left to CuPy, this wrapping would cost 3 µs at every launch."""
     return cupy.cuda.function.CNumpyArray(np.frombuffer(bytearray(layout), f"V{len(layout)}"))
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from arrayops._base.dtypes import DType, recognise
 from arrayops._base.strides import Axis, dense_strides, strides_as
 from arrayops._base.typing import Array, Shape
 from arrayops._cuda.runtime.launch import compiling_together
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 WORD_BYTES = 16
 ON_HOST = -1  # the address of a scalar that is passed by value
@@ -26,11 +23,11 @@ class Struct(NamedTuple):
     itemsize: int
 
 
-Element: TypeAlias = DType | Struct
+type Element = DType | Struct
 
 # All that a launch plan may depend on: element, shape, strides and address modulo WORD_BYTES.
 # A plain tuple, because one is built for every array of every call.
-Operand: TypeAlias = tuple[Element, Shape, Shape, int]
+type Operand = tuple[Element, Shape, Shape, int]
 
 
 def describe(x: Array) -> Operand:
@@ -42,7 +39,7 @@ class Misaligned(Exception):
     """An operand's elements straddle the addresses that a GPU can load them from."""
 
 
-def planner(function: Callable[P, R]) -> Callable[P, R]:
+def planner[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Cache a function of operands. Only a cache miss pays for checking their alignment."""
 
     @functools.wraps(function)

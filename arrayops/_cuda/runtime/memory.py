@@ -11,6 +11,7 @@ from cupy.cuda import get_allocator
 from arrayops._base.dtypes import DType, native_dtype
 from arrayops._base.results import Result
 from arrayops._base.typing import Array, Shape
+from arrayops._cuda.runtime.dry_runs import current_dry_run
 
 _ALIGNMENT = 256
 
@@ -20,6 +21,8 @@ is_in_c_order = attrgetter("_c_contiguous")
 
 def empty(shape: Shape, dtype: DType) -> Array:
     """A new array. An allocator with `for_array` gets the shape, so PyTorch's can make a tensor."""
+    if dry_run := current_dry_run():
+        return dry_run.empty(shape, dtype)
     for_array = getattr(get_allocator(), "for_array", None)
     pointer = for_array(shape, dtype) if for_array else None
     return cupy.ndarray(shape, native_dtype(cupy, dtype), pointer)
@@ -44,7 +47,8 @@ def target_like(x: Array, result: Result) -> Array:
 
 def scratch(size: int) -> Any:
     """`size` bytes from the current allocator, for work on the current stream."""
-    return cupy.cuda.alloc(size)
+    dry_run = current_dry_run()
+    return dry_run.scratch(size) if dry_run else cupy.cuda.alloc(size)
 
 
 class Arena:

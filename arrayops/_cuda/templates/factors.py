@@ -1,14 +1,14 @@
 """What goes into a matrix product and what comes out, as factors.cuh describes them."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from arrayops._base.dtypes import DType
 from arrayops._cuda.runtime.launch import Launch, Step, divide_up, prepare, row_block, template
 from arrayops._cuda.runtime.layout import WORD_BYTES, Operand
 
 # The addresses of a factor's elements, and of its op's notes on the rows and on the terms.
-Pointers: TypeAlias = tuple[int, int, int]
+type Pointers = tuple[int, int, int]
 
 
 class Factor(NamedTuple):

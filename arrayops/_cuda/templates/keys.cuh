@@ -15,13 +15,13 @@ struct Segment {
 struct Summary {
   Tasks of_sort, of_levels;
   int64 is_refused;  // whether there is a bad id for which the call must raise
-  int64 is_unsorted, has_groups, distinct;
-  int64 sorted_at;  // the byte offset of the sorted entries in the scratch memory
+  int64 is_unsorted, has_repeats, has_groups, distinct;
+  int64 sorted_at, list_at;  // the byte offsets of the sorted entries and of the list of segments
 };
 
-// The segments that SortIds has found, read from its list at `list_at`. For a dense result, the
-// list holds the begin and end of each row's span. Otherwise it holds each segment's key and the
-// begin of its span, and then one more item, which marks the end of the last span.
+// The segments that SortIds has found, read from its list. For a dense result, the list holds the
+// begin and end of each row's span. Otherwise it holds each segment's key and the begin of its
+// span, and then one more item, which marks the end of the last span.
 template <class Index, bool IS_DENSE>
 struct SortedIds {
   struct Layout {
@@ -39,7 +39,8 @@ struct SortedIds {
   }
 
   DEVICE Segment segment(int64 number) const {
-    const char* listed = scratch + layout.list_at + number * sizeof(Entry<Index>);
+    const int64 list_at = IS_DENSE ? layout.list_at : summary().list_at;
+    const char* listed = scratch + list_at + number * sizeof(Entry<Index>);
     if constexpr (IS_DENSE) {
       const auto edges = load<Pack<Index, 2>>(listed);
       return {{int64(edges.at[0]), int64(edges.at[1])}, number};
@@ -101,20 +102,21 @@ struct FewIds {
 };
 
 // Sorts the ids and lists their segments, in phases that each have one task for every Part. Ids
-// that are already in order, as those of a sparse gradient are, skip the phases that sort. An extra
-// entry with no row follows the ids, so that the last span ends like any other.
+// that are already in order skip the phases that sort. If they strictly rise, as those of a sparse
+// gradient do, their entries are the list too. An extra entry with no row follows the ids, so that
+// the last span ends like any other.
 template <class Id, class Index, bool IS_DENSE>
 struct SortIds {
   static constexpr int MOST = Part::MOST;
   using Sort = SortByDigit<Index>;
   using Entries = typename Sort::Entries;
 
-  // Before the launch, zero the Summary, the counts of the bands and, if IS_DENSE, the list.
+  // Before the launch, zero the Summary, the bands' counts, the starts and, if IS_DENSE, the list.
   struct Layout {
     Table table;
     Part::Layout part;
     int64 digits, digit_bits;
-    int64 bands_at, digit_stride, list_at, parts_at, starts_at, entries_at[2];
+    int64 bands_at, digit_stride, starts_at, list_at, parts_at, entries_at[2];
   };
 
   // A thread's keys in one tile, and for each the key of the entry before it.
@@ -124,7 +126,7 @@ struct SortIds {
 
   const Layout& layout;
   Part part;
-  char* scratch;
+  char *scratch, *report;
 
   DEVICE Summary& summary() const { return *reinterpret_cast<Summary*>(scratch); }
   DEVICE Index* counts_at(int64 at) const { return reinterpret_cast<Index*>(scratch + at); }
@@ -157,36 +159,32 @@ struct SortIds {
            (own.keys.at[k] != own.before.at[k] || first + part.in_tile(k) == 0);
   }
 
-  // How many spans start among a thread's keys, and whether an aligned GROUP of keys all name one
-  // row. Both mean something only if the keys are sorted.
-  struct Survey {
-    Index starts;
-    bool has_groups;
-  };
-
-  DEVICE void add_to(Survey& survey, const Neighbours& own, int64 first) const {
+  // Whether an aligned GROUP of keys all name one row. That means something only if they are
+  // sorted.
+  DEVICE bool has_group(const Neighbours& own, int64 first) const {
     static_assert(GROUP == 32);
+    bool found = false;
 #pragma unroll
     for (int k = 0; k < MOST; ++k) {
       const Index key = own.keys.at[k];
-      const bool is_like_first = key == __shfl_sync(~0u, key, 0) && key < layout.table.rows;
-      survey.has_groups |= is_like_first && threadIdx.x % 32 == 31 && part.has(first, k);
-      survey.starts += starts_span(own, first, k);
+      found |= key == __shfl_sync(~0u, key, 0) && key < layout.table.rows && part.has(first, k);
     }
+    return found && threadIdx.x % 32 == 31;
   }
 
-  DEVICE void write(const Survey& survey) const {
-    if (survey.has_groups) summary().has_groups = 1;
-    if constexpr (!IS_DENSE) {
-      const Index starts = add_across_x<BLOCK_THREADS>(survey.starts);
-      if (threadIdx.x == 0) counts_at(layout.starts_at)[part.number] = starts;
-    }
+  // Whether this is the block's first thread, and `holds` is true in any of its threads.
+  static DEVICE bool must_note(bool holds) { return __syncthreads_or(holds) && threadIdx.x == 0; }
+
+  DEVICE void note_groups(bool has_groups) const {
+    if (!must_note(has_groups)) return;
+    summary().has_groups = 1;
+    if (report) report_at(report).has_groups = 1;
   }
 
-  // Writes each id's Entry, counts the first digit, and surveys the keys in case they are sorted.
+  // Writes each id's Entry, counts the first digit, and finds out whether the keys are in order.
   DEVICE void make_entries(const char* ids, bool raises) const {
-    Survey survey{};
-    bool falls = false, has_bad_id = false;
+    bool falls = false, repeats = false, has_groups = false, has_bad_id = false;
+    Index with_rows = 0;  // if the keys with a row end among this thread's, how many there are
     by_digit(0).count([&](int64 first) {
       const Neighbours own = neighbours(first, [&](int64 position, bool present) {
         present &= position + 1 < layout.part.entries;
@@ -195,28 +193,36 @@ struct SortIds {
         has_bad_id |= present & layout.table.lacks(id);
         return Index(present & (row != NO_ROW) ? row : layout.table.rows);
       });
-      add_to(survey, own, first);
+      has_groups |= has_group(own, first);
       return generate<MOST>([&](int k) {
         const int64 position = first + part.in_tile(k);
         const Entry<Index> entry = {own.keys.at[k], Index(position)};
         if (part.has(first, k)) store(scratch + entries_at(0) + position * sizeof(entry), entry);
+        const bool follows_row = position && own.before.at[k] < layout.table.rows;
         falls |= position && entry.key < own.before.at[k];
+        repeats |= follows_row && entry.key == own.before.at[k];
+        if (follows_row && entry.key == layout.table.rows) with_rows = position;
         return entry;
       });
     });
-    if (__syncthreads_or(falls) && threadIdx.x == 0) summary().is_unsorted = 1;
+    const bool is_unsorted = __syncthreads_or(falls);
+    if (is_unsorted && threadIdx.x == 0) summary().is_unsorted = 1;
+    if (with_rows && !is_unsorted) summary().distinct = with_rows;  // right if the keys rise
+    if (must_note(repeats)) summary().has_repeats = 1;
     if (has_bad_id && raises) summary().is_refused = 1;
-    write(survey);
+    note_groups(has_groups);
   }
 
-  // Surveys the sorted keys. For a dense result, this also lists each row's span.
-  DEVICE void survey_sorted(int moves) const {
-    Survey survey{};
+  // Returns how many spans start among the thread's sorted keys. For a dense result, it lists them.
+  DEVICE Index survey_sorted(int moves) const {
+    Index starts = 0;
+    bool has_groups = false;
     for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
       const Neighbours own = sorted_neighbours(moves, first);
-      add_to(survey, own, first);
+      has_groups |= has_group(own, first);
 #pragma unroll
       for (int k = 0; k < MOST; ++k) {
+        starts += starts_span(own, first, k);
         if (!IS_DENSE || !starts_span(own, first, k)) continue;
         const Index rank = first + part.in_tile(k);
         const auto edges = reinterpret_cast<Pack<Index, 2>*>(scratch + layout.list_at);
@@ -224,15 +230,28 @@ struct SortIds {
         if (rank) edges[own.before.at[k]].at[1] = rank;
       }
     }
-    write(survey);
+    note_groups(has_groups);
+    return starts;
   }
 
-  DEVICE void list_distinct(int moves, char* report) const {
+  // Publishes the part's count of starts, and returns the sum of the earlier parts' counts. Their
+  // tasks were taken first, so the wait ends. A count is stored plus 1, as 0 means not yet known.
+  DEVICE Index starts_before(Index of_thread) const {
+    volatile Index* counts = counts_at(layout.starts_at);
+    const Index own = add_across_x<BLOCK_THREADS>(of_thread);
+    if (threadIdx.x == 0) counts[part.number] = own + 1;
+    Index earlier = 0;
+    for (uint32 other = threadIdx.x; other < part.number; other += BLOCK_THREADS) {
+      Index count = 0;
+      while (!count) count = counts[other];
+      earlier += count - 1;
+    }
+    return add_across_x<BLOCK_THREADS>(earlier);
+  }
+
+  // `listed` is the number of segments that start in earlier parts.
+  DEVICE void list_distinct(int moves, Index listed) const {
     Neighbours own = sorted_neighbours(moves, part.begin());
-    Index listed = 0;
-    for (uint32 other = threadIdx.x; other < part.number; other += BLOCK_THREADS)
-      listed += counts_at(layout.starts_at)[other];
-    listed = add_across_x<BLOCK_THREADS>(listed);
     for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
       const auto starts =
           generate<MOST>([&](int k) { return __ballot_sync(~0u, starts_span(own, first, k)); });
@@ -254,30 +273,27 @@ struct SortIds {
     }
   }
 
-  DEVICE void conclude(int moves, char* flag, char* report) const {
+  // Sums up what phase 0 has found.
+  DEVICE void conclude(int moves, bool rises, char* flag) const {
     summary().sorted_at = entries_at(moves);
+    summary().list_at = rises ? entries_at(0) : layout.list_at;
     if (summary().is_refused) *flag = 1;
-    if (!IS_DENSE && report) report_at(report).has_groups = summary().has_groups;
+    if (rises && report) report_at(report).distinct = summary().distinct;
   }
 
   // `moves` is the number of digits to sort by, or 0 if the ids are in order. Phase 0 makes the
   // entries, later phases move and count them in turn, and the last phase lists the segments.
-  static DEVICE int last_phase(int moves) { return IS_DENSE ? max(2 * moves, 1) : 2 * moves + 1; }
-
-  DEVICE void run_phase(int phase, int moves, char* flag, char* report) const {
+  DEVICE void run_phase(int phase, int moves) const {
     const Sort sort = by_digit(phase / 2);
     const char* entries = scratch + entries_at(phase / 2);
     if (phase < 2 * moves && phase % 2) {
       sort.move(scratch + entries_at(phase / 2 + 1), entries);
     } else if (phase < 2 * moves) {
       sort.count([&](int64 first) { return sort.read(entries, first); });
-    } else if (IS_DENSE || phase == 2 * moves) {
-      survey_sorted(moves);
     } else {
-      list_distinct(moves, report);
+      const Index starts = survey_sorted(moves);
+      if constexpr (!IS_DENSE) list_distinct(moves, starts_before(starts));
     }
-    if (phase == last_phase(moves) && part.number == 0 && threadIdx.x == 0)
-      conclude(moves, flag, report);
   }
 
   static DEVICE void run(const Layout& layout, char* scratch, const char* ids, char* flag,
@@ -286,15 +302,17 @@ struct SortIds {
     Tasks& tasks = summary.of_sort;
     const uint32 parts = layout.part.parts;
     const auto for_task = [&](uint32 task) {
-      return SortIds{layout, {layout.part, task % parts}, scratch};
+      return SortIds{layout, {layout.part, task % parts}, scratch, report};
     };
     uint32 task = tasks.take();
     for (; task < parts; task = tasks.finish_and_take()) for_task(task).make_entries(ids, flag);
     tasks.wait_for(parts);
     const int moves = summary.is_unsorted ? layout.digits : 0;
-    for (; task / parts <= last_phase(moves); task = tasks.finish_and_take()) {
+    const bool rises = !IS_DENSE && !summary.is_unsorted && !summary.has_repeats;
+    if (task == parts && threadIdx.x == 0) for_task(task).conclude(moves, rises, flag);
+    for (; !rises && task / parts <= max(2 * moves, 1); task = tasks.finish_and_take()) {
       if (task >= 2 * parts) tasks.wait_for(task / parts * parts);
-      for_task(task).run_phase(task / parts, moves, flag, report);
+      for_task(task).run_phase(task / parts, moves);
     }
   }
 };

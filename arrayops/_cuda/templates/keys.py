@@ -8,7 +8,7 @@ from arrayops._cuda.runtime.launch import BLOCK_THREADS, Step, divide_up, templa
 from arrayops._cuda.runtime.memory import Arena
 
 LEVEL_TASKS_AT = 8  # the byte offset of the levels' Tasks in a Summary of keys.cuh
-_SUMMARY_BYTES = 56
+_SUMMARY_BYTES = 72
 _DIGIT_BITS, _BAND, _MOST_EACH = 8, 16, 8  # as in sort.cuh
 # Few ids are spread thinly over the usual number of parts, so that each phase is short. Many ids
 # take at most the number of parts that fills the card once.
@@ -49,13 +49,14 @@ def sorted_ids(ids: Ids, is_dense: bool, arena: Arena) -> tuple[Segments, Step, 
 
     arena.take(_SUMMARY_BYTES)
     bands_at = arena.take(digits * digit_stride)
+    starts_at = arena.take(parts * index.itemsize)
     list_at = arena.take((ids.rows + 1 if is_dense else min(entries, ids.rows + 1)) * entry_bytes)
-    parts_at, starts_at = arena.take(parts * counts_bytes), arena.take(parts * index.itemsize)
+    parts_at = arena.take(parts * counts_bytes)
     layout = (
         *(ids.rows, ids.padding),
         *(entries, parts, stretch, each),
         *(digits, divide_up(key_bits, digits)),
-        *(bands_at, digit_stride, list_at, parts_at, starts_at),
+        *(bands_at, digit_stride, starts_at, list_at, parts_at),
         *(arena.take(entries * entry_bytes) for _ in range(2)),
     )
     name = template("SortIds", ids.dtype, index, is_dense)

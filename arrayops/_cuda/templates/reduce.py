@@ -39,9 +39,9 @@ def reduce_where(op: Reduction, out: Array, axes: Axes, mask: Array | None, *inp
 
 
 def run(passes: list[Launch], out: Any, *inputs: Any) -> None:
-    for kernel, grid, block, layout, scratch_bytes, _, _ in passes:
-        written = scratch(scratch_bytes) if scratch_bytes else out
-        kernel(grid, block, (layout, written, *inputs))
+    for launch in passes:
+        written = scratch(launch.scratch_bytes) if launch.scratch_bytes else out
+        launch(written, *inputs)
         inputs = (written,)
 
 

@@ -39,8 +39,7 @@ class Launches(NamedTuple):
             factors = factors or scratch(self.factors_bytes)
             reduce.run(self.find_factors, factors, *operands[: self.folded])
         if self.apply:
-            kernel, grid, block, layout, _, _, _ = self.apply
-            kernel(grid, block, (layout, factors, *operands))
+            self.apply(factors, *operands)
 
 
 @planner
