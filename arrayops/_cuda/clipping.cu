@@ -12,11 +12,11 @@ struct Piece {
   int64 first;  // the index in the array of the piece's first element
   int64 left;   // the number of elements from `first` to the array's end
 
-  // Finds this block's piece. The arrays are numbered as if they lay one after another, each
+  // Finds a piece by its number. The arrays are numbered as if they lay one after another, each
   // starting at a multiple of PIECE, and `layout.ends` says where each one ends.
   template <class Layout>
-  static DEVICE Piece of(const Layout& layout) {
-    const int64 start = int64(blockIdx.x) * PIECE;
+  static DEVICE Piece of(const Layout& layout, int64 number) {
+    const int64 start = number * PIECE;
     int low = 0, high = layout.count - 1;
     while (low < high) {
       const int middle = (low + high) / 2;
@@ -89,7 +89,9 @@ struct PieceSquares {
   }
 
   static DEVICE void run(const Layout& layout, char* partials) {
-    const Piece piece = Piece::of(layout);
+    // Go backwards: the slow pieces of ids start first, and clipping finds its first pieces cached.
+    const int64 number = gridDim.x - 1 - blockIdx.x;
+    const Piece piece = Piece::of(layout, number);
     const int64 address = layout.addresses[piece.array];
     Squares<Real> squares{};
     if (piece.array < layout.first_ids) {
@@ -98,7 +100,7 @@ struct PieceSquares {
       squares.total = not_a_number<Real>();
     }
     squares = add_across_x<BLOCK_THREADS>(squares);
-    if (threadIdx.x == 0) store(partials + int64(blockIdx.x) * sizeof(squares), squares);
+    if (threadIdx.x == 0) store(partials + number * sizeof(squares), squares);
   }
 };
 
@@ -113,7 +115,7 @@ struct ClipPieces {
   };
 
   static DEVICE void run(const Layout& layout, const char* norm_address) {
-    const Piece piece = Piece::of(layout);
+    const Piece piece = Piece::of(layout, blockIdx.x);
     const int64 address = layout.addresses[piece.array], out = layout.outs[piece.array];
     const float64 norm = convert<float64>(load<Real>(norm_address));
     const float64 given = layout.limit_on_gpu ? load<float64>(layout.limit_on_gpu) : layout.limit;

@@ -120,7 +120,7 @@ struct AddParts {
     const auto column = [&](int k) { return first + k * blockDim.x + threadIdx.x; };
     const int64 columns = layout.results.columns;
     Pack<float64, 4> totals{};
-#pragma unroll 4
+#pragma unroll 8
     for (int64 part = 0; part < layout.parts; ++part) {
       const char* own = parts + (part * layout.results.rows + row) * columns * sizeof(Real);
       totals = totals + convert_each<float64>(generate<4>([&](int k) {

@@ -38,10 +38,9 @@ _TERMS_TO_A_TASK = 1 << 23
 
 
 class MatrixSteps(VectorSteps):
+    @quietly
     def product(self, a: Array, b: Array) -> Array:
-        if not _suits_loop(a, b):
-            return quietly(super().product)(a, b)
-        return _in_loop(a, b)
+        return _in_loop(a, b) if _suits_loop(a, b) else super().product(a, b)
 
     def mapped_product(self, rule: Rule, a: Array, b: Array, result: Result) -> Array:
         if not _suits_loop(a, b) or a.shape[1] > _LONGEST:
@@ -55,7 +54,6 @@ def _suits_loop(a: Array, b: Array) -> bool:
     return is_wide and len(a) * b.size >= sizes.FEWEST_PRODUCT_TERMS and has_avx512()
 
 
-@quietly
 def _in_loop(a: Array, b: Array) -> Array:
     if (length := len(b)) <= _LONGEST:
         return _multiply(unchanged, a, b, Result((len(a), b.shape[1]), dtype_of(a), None))

@@ -19,7 +19,7 @@ from arrayops._steps.cpu.matrices import MatrixSteps
 from arrayops._steps.cpu.simd.compile import Loop, compile_loop
 from arrayops._steps.cpu.simd.machine import usual_lanes
 from arrayops._steps.cpu.simd.memory import Storage
-from arrayops._steps.cpu.threads import Task, run_all, thread_count
+from arrayops._steps.cpu.threads import Task, run_tasks
 from arrayops._steps.rows import Groups, Reduction, Rows, Terms, unchanged
 from arrayops._steps.standard.steps import Piece
 
@@ -78,11 +78,11 @@ class CpuSteps(MatrixSteps):
     def reduce_segments(self, reduction: Reduction, result: Result) -> Array:
         found, count = target(result), len(reduction.segments.edges) - 1
         rows = Rows(found.reshape(count, reduction.terms.width), result.dtype)
-        _run(_tasks_for(reduction, rows))
+        run_tasks(_tasks_for(reduction, rows))
         return found
 
     def update_rows(self, table: Array, ids: Array, reduction: Reduction, dtype: DType) -> Array:
-        _run(_tasks_for(reduction, Rows(table, dtype, ids)), must_finish=True)
+        run_tasks(_tasks_for(reduction, Rows(table, dtype, ids)), must_finish=True)
         return table
 
     def zeros(self, result: Result, like: Array) -> Array:
@@ -95,14 +95,6 @@ def _even_slices(count: int, most: int) -> list[slice]:
     """Cut `count` into nearly equal slices of at most `most`. There is at least one slice."""
     cuts = sizes.even_cuts(count, -(-count // most))
     return list(itertools.starmap(slice, itertools.pairwise(cuts)))
-
-
-def _run(tasks: list[Task], must_finish: bool = False) -> None:
-    if len(tasks) == 1:
-        loop, table, arrays = tasks[0]
-        loop(table, arrays)
-    else:
-        run_all(tasks, threads=thread_count(), must_finish=must_finish)
 
 
 @lru_cache(maxsize=1024)
@@ -145,7 +137,9 @@ def _tasks_for(reduction: Reduction, result: Rows) -> list[Task]:
     ends = np.minimum(firsts + sizes.LONGEST_SEGMENT, stops[long].repeat(counts))
     dtype = terms.dtype
     pieces = Rows(np.empty((len(firsts), terms.width), dtype.numpy), dtype)
-    _run(_tasks_for_short(reduction._replace(finish=unchanged, sources=()), pieces, firsts, ends))
+    run_tasks(
+        _tasks_for_short(reduction._replace(finish=unchanged, sources=()), pieces, firsts, ends)
+    )
 
     def of_long(rows: Rows) -> Rows:
         return Rows(rows.matrix, rows.dtype, long if rows.index is None else rows.index[long])

@@ -116,6 +116,14 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
     os.register_at_fork(after_in_child=_helpers.__init__)  # type: ignore[misc]
 
 
+def run_tasks(tasks: Sequence[Task], *, must_finish: bool = False) -> None:
+    """`run_all` on every thread that may be used. A lone task is spared the cost of sharing."""
+    if len(tasks) == 1:
+        call(*tasks[0])
+    else:
+        run_all(tasks, threads=thread_count(), must_finish=must_finish)
+
+
 def run_all(tasks: Sequence[Task], *, threads: int, must_finish: bool = False) -> None:
     """Run the tasks in any order. Ctrl-C drops those not yet begun, unless they `must_finish`.
 
