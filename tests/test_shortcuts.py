@@ -166,6 +166,26 @@ def test_an_out_that_comes_to_overlap_the_input(put, taken, shift, rng):
 
 
 @on_cupy
+def test_a_report_from_a_failed_call_does_not_repeat_an_update(cupy, put):
+    table, ids, values, indptr = put([[0.0]]), put([0]), put([[1.0]]), put([0, 2])
+    with pytest.raises(ValueError, match="indptr"):
+        ao.embedding_bag(table, ids, indptr=indptr)
+    repeated(lambda: ao.scatter_add(table, ids, values))
+    sizes = iter([16])  # of the check of indptr, which is queued before the result is allocated
+
+    def allocate(size):
+        if size != next(sizes, None):
+            raise MemoryError
+        return cupy.get_default_memory_pool().malloc(size)
+
+    wait = 'extern "C" __global__ void wait() { for (auto t = clock64(); clock64() - t < 1e8;); }'
+    cupy.RawKernel(wait, "wait")((1,), (1,), ())
+    with cupy.cuda.using_allocator(allocate), pytest.raises(MemoryError):
+        ao.embedding_bag(table, ids, indptr=indptr)
+    assert ao.scatter_add(table, ids, values).item() == CALLS + 1
+
+
+@on_cupy
 def test_clipping_rows_in_place_returns_out_itself(put, taken):
     for scale in range(1, CALLS + 1):
         rows = ao.SparseRows(put([2, 7]), put([[3.0 * scale], [4.0 * scale]]))

@@ -12,7 +12,7 @@ from arrayops._base.results import SparseRows
 from arrayops._base.typing import Array
 from arrayops._cuda.runtime.scripts import ALIGNMENT
 from arrayops._run import current_detour
-from arrayops._shortcuts.shortcut import Declined, Library, Repeat, find_shortcut
+from arrayops._shortcuts.shortcut import Declined, Library, TakeShortcut, find_shortcut
 
 # A dry run costs as much as a few calls save, so calls that seldom repeat are spared it.
 USUAL_CALLS = 3
@@ -23,7 +23,7 @@ _EXACT = frozenset({type(None), bool, int, str})
 @dataclass(slots=True)
 class _Seen:
     calls: int = 0
-    shortcut: Repeat | None = None
+    shortcut: TakeShortcut | None = None
 
 
 class Shortcuts(threading.local):
@@ -35,22 +35,25 @@ class Shortcuts(threading.local):
 
     def call(self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         library = self._library
-        if current_detour() or not (setting := library.setting()):
+        if current_detour() or not (context := library.context()):
             return op(*args, **kwargs)
-        key, given = [op, setting, tuple(kwargs)], (*args, *kwargs.values())
+        key, arguments = [op, context, tuple(kwargs)], (*args, *kwargs.values())
         arrays: list[Array] = []
         addresses: list[int] = []
-        if not _read(library, given, key, arrays, addresses):
+        if not _read(library, arguments, key, arrays, addresses):
             return op(*args, **kwargs)
         seen = self.seen(tuple(key))
         if seen.calls == USUAL_CALLS:
             seen.shortcut = find_shortcut(library, op, args, kwargs, arrays)
         seen.calls += 1
-        if seen.shortcut:
+        if shortcut := seen.shortcut:
+            seen.shortcut = None  # a signal handler must not fill in its addresses meanwhile
             try:
-                return seen.shortcut(arrays, addresses, given)
+                return shortcut(arrays, addresses, arguments)
             except Declined:
                 pass
+            finally:
+                seen.shortcut = shortcut
         return op(*args, **kwargs)
 
 
@@ -73,8 +76,8 @@ def _read(
             if not address:
                 return False
             # One array that is passed twice is not like two arrays, even at one address.
-            repeats = address in addresses and tuple(map(is_, arrays, repeat(value)))
-            key += layout, address % ALIGNMENT, repeats
+            is_earlier = address in addresses and tuple(map(is_, arrays, repeat(value)))
+            key += layout, address % ALIGNMENT, is_earlier
             arrays.append(value)
             addresses.append(address)
         elif kind in _EXACT or kind is float:

@@ -14,7 +14,7 @@ from arrayops._base.typing import Array, Shape
 from arrayops._cuda.runtime.entry import is_capturing
 from arrayops._plan import Plan
 from arrayops._shortcuts.calls import Shortcuts
-from arrayops._shortcuts.shortcut import Repeat
+from arrayops._shortcuts.shortcut import TakeShortcut
 
 
 class _Cupy:
@@ -22,7 +22,7 @@ class _Cupy:
     layout_of: Any = attrgetter("shape", "strides", "dtype", "data.device_id")
     address_of: Any = attrgetter("data.ptr")
 
-    def setting(self) -> tuple[Any, ...]:
+    def context(self) -> tuple[Any, ...]:
         stream = get_current_stream(device := getDevice())
         return () if is_capturing(stream) else (device, stream.ptr)
 
@@ -32,7 +32,9 @@ class _Cupy:
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
         return partial(cupy.ndarray, shape, dtype.numpy)
 
-    def completed(self, shortcut: Repeat, plan: Plan, arrays: list[Array]) -> Repeat:
+    def with_autograd(
+        self, shortcut: TakeShortcut, plan: Plan, arrays: list[Array]
+    ) -> TakeShortcut:
         return shortcut
 
 

@@ -15,11 +15,12 @@ from arrayops._cuda.runtime.scripts import Script
 from arrayops._plan import Plan
 from arrayops._run import call_with, run
 
-# A shortcut holds all its memory to the end, where the usual call may free some on the way.
-_MOST_SPARE_BYTES = 64 << 20
+# A shortcut holds all of its scratch buffers at once, and the usual call at least the largest.
+# This limits the size of the others.
+_MOST_EXTRA_BYTES = 64 << 20
 
 # Called with a call's arrays, their addresses, and its arguments. Returns what the op would.
-type Repeat = Callable[[list[Array], list[int], tuple[Any, ...]], Any]
+type TakeShortcut = Callable[[list[Array], list[int], tuple[Any, ...]], Any]
 
 
 class Declined(Exception):
@@ -36,7 +37,7 @@ class Library(Protocol):
 
     def address_of(self, x: Array, /) -> int: ...
 
-    def setting(self) -> tuple[Any, ...]:
+    def context(self) -> tuple[Any, ...]:
         """The device, the stream, and any modes that affect a call. Empty rules out shortcuts."""
 
     def viewer(self, plan: Plan) -> Callable[[Array], Array]:
@@ -45,20 +46,22 @@ class Library(Protocol):
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
         """What makes new arrays like this on the current device."""
 
-    def completed(self, shortcut: Repeat, plan: Plan, arrays: list[Array]) -> Repeat:
-        """The shortcut, with whatever else the library does for such a call."""
+    def with_autograd(
+        self, shortcut: TakeShortcut, plan: Plan, arrays: list[Array]
+    ) -> TakeShortcut:
+        """The shortcut, made differentiable if the call needs that."""
 
 
 class Shortcut(NamedTuple):
     script: Script
     makers: list[Callable[[], Array]]  # of the results and the scratch memory
     address_of: Callable[[Array], int]
-    # Arrays i and j overlap if j's address, less i's, lies between these two distances.
+    # Each is (i, j, low, high): arrays i and j overlap if low < j's address - i's address < high.
     clashes: list[tuple[int, int, int, int]]
     container: type[tuple[Any, ...]] | None  # of the results, if there are several
-    picks: list[int]  # the results, among the given arrays, the new ones, and the arguments
+    picks: list[int]  # the results, among the call's arrays, the new ones, and the arguments
 
-    def take(self, arrays: list[Array], addresses: list[int], given: tuple[Any, ...]) -> Any:
+    def take(self, arrays: list[Array], addresses: list[int], arguments: tuple[Any, ...]) -> Any:
         script, makers, address_of, clashes, container, picks = self
         for i, j, low, high in clashes:
             if low < addresses[j] - addresses[i] < high:
@@ -66,7 +69,7 @@ class Shortcut(NamedTuple):
         made = [make() for make in makers]
         if not script.run([*addresses, *map(address_of, made)]):
             raise Declined
-        pick = (*arrays, *made, *given).__getitem__
+        pick = (*arrays, *made, *arguments).__getitem__
         return tuple.__new__(container, map(pick, picks)) if container else pick(picks[0])
 
 
@@ -76,7 +79,7 @@ def find_shortcut(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     arrays: list[Array],
-) -> Repeat | None:
+) -> TakeShortcut | None:
     """`arrays` lists those among the arguments, in order."""
     try:
         return _Finder(library, arrays).find(op, args, kwargs)
@@ -86,32 +89,35 @@ def find_shortcut(
 
 class _Finder:
     def __init__(self, library: Library, arrays: list[Array]) -> None:
-        device, stream, *_ = library.setting()
+        device, stream, *_ = library.context()
         self._library, self._arrays = library, arrays
         self._dry_run = DryRun(device, stream, len(arrays))
         self._stand_ins: dict[int, StandIn] = {}  # by the id of the plan's array
 
-    def find(self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Repeat:
+    def find(
+        self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> TakeShortcut:
         library, made = self._library, self._dry_run.made
         found = call_with(self._run_dry, op, args, kwargs)
         container = type(found) if isinstance(found, tuple) else None
-        given = [*args, *kwargs.values()]
-        picks = [self._position(one, given) for one in (found if container else [found])]
+        arguments = [*args, *kwargs.values()]
+        picks = [self._position(one, arguments) for one in (found if container else [found])]
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in made.values()]
-        spare = [size for number, size in zip(made, sizes, strict=True) if number not in picks]
-        if sum(sorted(spare)[:-1]) > _MOST_SPARE_BYTES:
+        scratch = [size for number, size in zip(made, sizes, strict=True) if number not in picks]
+        if sum(sorted(scratch)[:-1]) > _MOST_EXTRA_BYTES:
             refuse()
         makers = [library.maker(*one) for one in made.values()]
         script, clashes = self._dry_run.script, self._clashes()
         shortcut = Shortcut(script, makers, library.address_of, clashes, container, picks)
-        return library.completed(shortcut.take, self._plan, self._arrays)
+        return library.with_autograd(shortcut.take, self._plan, self._arrays)
 
     def _run_dry(self, plan: Plan) -> Sequence[Array]:
         if plan.op.via:  # the other op has its own shortcuts
             refuse()
         self._plan = plan
         dry = plan.converted(partial(self._stand_in, self._library.viewer(plan)), cupy)
-        # The checks may have read the value of an array that is no operand, or not only one.
+        # The checks read the value of an array that stands for a number, as in `eps=array`. Such an
+        # array is either no operand, or is one element that is passed twice.
         operands = {one.data.number for one in self._stand_ins.values()}
         for position, x in enumerate(self._arrays):
             first = self._number(x)
@@ -128,21 +134,21 @@ class _Finder:
         return self._stand_ins[id(x)]
 
     def _number(self, x: Array) -> int:
-        """The position of the given array that `x` is, or that the checks made it as a view of."""
+        """The position of the call's array that `x` is, or that the checks made it as a view of."""
         identities, address_of = list(map(id, self._arrays)), self._library.address_of
         if id(x) in identities:
             return identities.index(id(x))
         (owner,) = {id(one) for one in self._arrays if address_of(one) == address_of(x)}
         return identities.index(owner)
 
-    def _position(self, result: Any, given: list[Any]) -> int:
+    def _position(self, result: Any, arguments: list[Any]) -> int:
         """Where a result is, among those that a Shortcut picks from."""
         made = self._dry_run.made
         if type(result) is StandIn:
             number = result.data.number
             made[number] = result.shape, made[number][1]  # the op may have reshaped it
             return number
-        identities = [*map(id, self._arrays), *[None] * len(made), *map(id, given)]
+        identities = [*map(id, self._arrays), *[None] * len(made), *map(id, arguments)]
         return len(identities) - 1 - identities[::-1].index(id(result))  # `out` comes last
 
     def _clashes(self) -> list[tuple[int, int, int, int]]:

@@ -15,7 +15,7 @@ from arrayops._bridges.torch.tensors import TORCH_DTYPES
 from arrayops._cuda.runtime.dry_runs import refuse
 from arrayops._plan import Plan
 from arrayops._shortcuts.calls import Shortcuts
-from arrayops._shortcuts.shortcut import Repeat
+from arrayops._shortcuts.shortcut import TakeShortcut
 
 
 class _PyTorch:
@@ -26,7 +26,7 @@ class _PyTorch:
     def layout_of(x: Array) -> object:
         return x.shape, x.stride(), x.dtype, x.device, x.requires_grad, x.is_neg(), x.is_conj()
 
-    def setting(self) -> tuple[Any, ...]:
+    def context(self) -> tuple[Any, ...]:
         stream = torch._C._cuda_getCurrentRawStream(device := torch._C._cuda_getDevice())
         if is_intercepted() or (stream and torch.cuda.is_current_stream_capturing()):
             return ()
@@ -34,31 +34,35 @@ class _PyTorch:
 
     def viewer(self, plan: Plan) -> Callable[[Array], Array]:
         bridge: Any = route_on(plan.call.first.device)
-        has_out = any(result.out is not None for result in plan.results)
-        if has_out or route_for(plan) not in (bridge, plan.op.derivative and with_autograd(bridge)):
+        route = route_for(plan)
+        is_in_kernels = route is bridge or (route is with_autograd(bridge) and plan.op.derivative)
+        if not is_in_kernels or any(result.out is not None for result in plan.results):
             refuse()
         return bridge.view  # type: ignore[no-any-return]
 
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        options = {"dtype": TORCH_DTYPES[dtype], "device": torch.device("cuda", self.setting()[0])}
+        options = {"dtype": TORCH_DTYPES[dtype], "device": torch.device("cuda", self.context()[0])}
         return partial(torch.empty_strided, shape, dense_strides(shape, 1), **options)
 
-    def completed(self, shortcut: Repeat, plan: Plan, arrays: list[Array]) -> Repeat:
+    def with_autograd(
+        self, shortcut: TakeShortcut, plan: Plan, arrays: list[Array]
+    ) -> TakeShortcut:
         if not needs_grad(plan):
             return shortcut
         # This raises for a view that the checks made, which autograd would have to follow.
         position_of = [*map(id, arrays), id(None)].index
         kept_plan, tensors, unread = Kept.of(plan)
         saved, inputs = ([position_of(id(x)) for x in some] for some in (tensors, plan.arrays))
-        return partial(_in_autograd, shortcut, Kept(kept_plan, [], unread), saved, inputs)
 
+        def take(arrays: list[Array], addresses: list[int], arguments: tuple[Any, ...]) -> Array:
+            pick = (*arrays, None).__getitem__
+            kept = Kept(kept_plan, list(map(pick, saved)), unread)
+            (found,) = as_node(
+                lambda: (shortcut(arrays, addresses, arguments),), kept, *map(pick, inputs)
+            )
+            return found
 
-def _in_autograd(
-    shortcut: Repeat, kept: Kept, saved: list[int], inputs: list[int], *call: Any
-) -> Array:
-    pick = (*call[0], None).__getitem__
-    kept = Kept(kept.plan, list(map(pick, saved)), kept.unread)
-    return as_node(lambda: (shortcut(*call),), kept, *map(pick, inputs))[0]
+        return take
 
 
 SHORTCUTS = Shortcuts(_PyTorch())

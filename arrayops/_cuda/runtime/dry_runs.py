@@ -27,7 +27,7 @@ class Unrepeatable(Exception):
     """The call does something that a Script can't."""
 
 
-def refuse(*_: object) -> NoReturn:
+def refuse() -> NoReturn:
     raise Unrepeatable
 
 
@@ -71,12 +71,15 @@ class StandIn:
 
 
 class DryRun:
-    """Takes the place of the allocator and the stream. New arrays are numbered from `given`."""
+    """Takes the place of the allocator and the stream.
 
-    def __init__(self, device: int, stream: int, given: int) -> None:
+    The call's own arrays are numbered from 0, and those that it makes from `first_new`.
+    """
+
+    def __init__(self, device: int, stream: int, first_new: int) -> None:
         self.script = Script(stream)
         self.made: dict[int, tuple[Shape, DType]] = {}  # by number
-        self._device, self._given = device, given
+        self._device, self._first_new = device, first_new
         self._event: Any = None
         self._has_waited = False
 
@@ -85,17 +88,18 @@ class DryRun:
             _current.set(self)
             return call()
 
-        with cupy.cuda.using_allocator(refuse):
+        usual = cupy.cuda.get_allocator()  # it serves again if Ctrl-C leaves ours in place
+        with cupy.cuda.using_allocator(lambda size: refuse() if _current.get() else usual(size)):
             return copy_context().run(in_own_context)
 
     def stand_in(self, number: int, x: Array) -> StandIn:
-        """For `x`, which starts where the given array of that number does."""
+        """For `x`, which starts where the call's array of that number does."""
         if x.data.device_id != self._device:
             refuse()
         return StandIn(x.shape, x.dtype, x.strides, self._memory(number, x.data.ptr), x.flags)
 
     def empty(self, shape: Shape, dtype: DType) -> StandIn:
-        number = self._given + len(self.made)
+        number = self._first_new + len(self.made)
         self.made[number] = shape, dtype
         return StandIn.in_c_order(tuple(shape), dtype.numpy, self._memory(number))
 
@@ -108,10 +112,6 @@ class DryRun:
         shape = (*(*launch.grid, 1, 1)[:3], *launch.block, 1)
         parameters = layout + b"".join(map(_as_word, pointers))
         self.script.launch(launch.kernel.kernel, shape, launch.shared_bytes, parameters)
-
-    def watching(self, report: Any) -> "DryRun":
-        self.script.watch(report)
-        return self
 
     def record(self, event: Any) -> "DryRun":
         self._event = event

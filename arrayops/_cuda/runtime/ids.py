@@ -104,10 +104,15 @@ class DeviceIds:
             lookup.raises and (is_on_device or (bags and bags.xp is not NUMPY))
         ):
             return
-        report, self.report_address = _pinned().report_and_address
+        dry_run = current_dry_run()
+        # A script trusts its Report, so no kernel of an interrupted call may be able to write it.
+        pinned = _Pinned() if dry_run else _pinned()
+        report, self.report_address = pinned.report_and_address
         report.bad_id = report.bad_indptr = report.has_groups = 0
-        self._report, dry_run = report, current_dry_run()
-        self._wait_for = dry_run.watching(report) if dry_run else cupy.cuda.get_current_stream()
+        self._report = report
+        self._wait_for = dry_run or cupy.cuda.get_current_stream()
+        if dry_run:
+            dry_run.script.watch(report, pinned.memory)
         if lookup.checks_on_device:
             self.flag_address = self.report_address
 

@@ -40,7 +40,8 @@ class Script:
         """Run on the arrays at these addresses, and return whether the ids were all good."""
         for words, index, array, offset in self._blanks:
             words[index] = addresses[array] + offset
-        in_one_step(*self._steps)  # Ctrl-C must not leave only some leaves clipped
+        # Python runs only to clear scratch memory, so Ctrl-C can't leave an update half done.
+        in_one_step(*self._steps)
         return not (self._report and (self._report.bad_id or self._report.bad_indptr))
 
     def launch(
@@ -58,9 +59,10 @@ class Script:
         stream = self._stream
         self._steps.append(lambda: runtime.memsetAsync(start[0], value, size, stream))
 
-    def watch(self, report: ctypes.Structure) -> None:
-        """Clear the Report of ids.py, which `run` reads at its end."""
+    def watch(self, report: ctypes.Structure, memory: object) -> None:
+        """Clear a Report of ids.py, which lies in `memory`. `run` reads it at the end."""
         self._report = report
+        self._kept_alive.append(memory)
         self._steps.append(partial(ctypes.memset, ctypes.byref(report), 0, ctypes.sizeof(report)))
 
     def record(self, event: Any) -> None:

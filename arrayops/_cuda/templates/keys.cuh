@@ -172,11 +172,13 @@ struct SortIds {
     return found && threadIdx.x % 32 == 31;
   }
 
-  // Whether this is the block's first thread, and `holds` is true in any of its threads.
-  static DEVICE bool must_note(bool holds) { return __syncthreads_or(holds) && threadIdx.x == 0; }
+  // Waits for the block. Returns true in its first thread, if `holds` is true in any of them.
+  static DEVICE bool leads_block_where(bool holds) {
+    return __syncthreads_or(holds) && threadIdx.x == 0;
+  }
 
   DEVICE void note_groups(bool has_groups) const {
-    if (!must_note(has_groups)) return;
+    if (!leads_block_where(has_groups)) return;
     summary().has_groups = 1;
     if (report) report_at(report).has_groups = 1;
   }
@@ -184,7 +186,7 @@ struct SortIds {
   // Writes each id's Entry, counts the first digit, and finds out whether the keys are in order.
   DEVICE void make_entries(const char* ids, bool raises) const {
     bool falls = false, repeats = false, has_groups = false, has_bad_id = false;
-    Index with_rows = 0;  // if the keys with a row end among this thread's, how many there are
+    Index first_gap = 0;  // where an entry with no row follows one with a row, if in this thread
     by_digit(0).count([&](int64 first) {
       const Neighbours own = neighbours(first, [&](int64 position, bool present) {
         present &= position + 1 < layout.part.entries;
@@ -201,14 +203,14 @@ struct SortIds {
         const bool follows_row = position && own.before.at[k] < layout.table.rows;
         falls |= position && entry.key < own.before.at[k];
         repeats |= follows_row && entry.key == own.before.at[k];
-        if (follows_row && entry.key == layout.table.rows) with_rows = position;
+        if (follows_row && entry.key == layout.table.rows) first_gap = position;
         return entry;
       });
     });
     const bool is_unsorted = __syncthreads_or(falls);
     if (is_unsorted && threadIdx.x == 0) summary().is_unsorted = 1;
-    if (with_rows && !is_unsorted) summary().distinct = with_rows;  // right if the keys rise
-    if (must_note(repeats)) summary().has_repeats = 1;
+    if (first_gap && !is_unsorted) summary().distinct = first_gap;  // right if the keys rise
+    if (leads_block_where(repeats)) summary().has_repeats = 1;
     if (has_bad_id && raises) summary().is_refused = 1;
     note_groups(has_groups);
   }
