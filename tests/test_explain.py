@@ -145,7 +145,7 @@ def test_waits_of_pytorchs_formula_on_a_gpu(xp, case, rng, monkeypatch):
 
     from arrayops._bridges import torch as bridge
 
-    monkeypatch.setattr(bridge, "_route_on", lambda _: bridge.FORMULA)  # as without CuPy
+    monkeypatch.setattr(bridge, "route_on", lambda _: bridge.FORMULA)  # as without CuPy
 
     if not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU")

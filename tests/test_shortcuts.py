@@ -67,7 +67,9 @@ def test_a_repeat_takes_a_shortcut_and_gives_the_same_bits(xp, cupy, put, taken,
         pytest.skip("a call of cuBLAS has no shortcut")
     if case.changes_table and compat.is_torch_namespace(xp):
         pytest.skip("a call that writes into a tensor has no shortcut")
+    case.op(*map(put, case.arguments(rng, (299, 64), "float32")))  # compiles the kernels
     args = case.arguments(rng, SHAPE, "float32")
+    taken.clear()
     first, *_, last = [case.op(*map(put, args)) for _ in range(CALLS)]
     assert len(taken) >= 2
     assert type(last) is type(first)
