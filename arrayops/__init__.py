@@ -21,7 +21,7 @@ from arrayops._ops.search import cos_sim_pairs, cos_sim_topk, dot_topk
 from arrayops._ops.search_index import SearchIndex
 from arrayops._ops.sums import colwise_sum, rowwise_sum, sum
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Explanation",
