@@ -64,9 +64,12 @@ def _run(limit, rows, chunks, op, kills):
     return f"{tasks:,}", f"{seconds:.1f}", f"{max(peaks) / 1e6:,.0f}", f"{sum(spilled) / 1e6:,.0f}"
 
 
-def section(limit=2**29, chunks=128):
-    """`limit` is each worker's memory in bytes. The table is four times their sum."""
-    rows, lines = 4 * WORKERS * limit // (4 * WIDTH), []
+def section(limit=2**30, chunks=128):
+    """`limit` is each worker's memory in bytes. The table is twice their sum.
+
+    Dask imports CuPy if it is installed, and a worker with half this limit then pauses for good.
+    """
+    rows, lines = 2 * WORKERS * limit // (4 * WIDTH), []
     for op in ("embedding", "cos_sim_topk", "dot_topk", "cos_sim_pairs", "embedding_grad"):
         settings = (chunks, False), (10 * chunks, False), (chunks, True)
         for count, kills in settings[: 1 if op in ("dot_topk", "cos_sim_pairs") else None]:
