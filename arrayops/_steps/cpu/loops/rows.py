@@ -140,22 +140,29 @@ class _Terms(NamedTuple):
     pack: Pack
 
     def sum(self, first: Value, stop: Value) -> Value | Complex:
-        zeros = parts_of(self._zero())
-        totals = [Total.zero(zero, keeps_error=zero.dtype.is_floating) for zero in zeros]
-        recent, is_long = list(map(Variable.of, zeros)), stop - first > _STRETCH
+        # Most segments of a gradient have a term or two, and are spared the running total.
+        parts = list(map(Variable.of, parts_of(self._zero())))
+        branch(
+            stop - first <= _STRETCH,
+            lambda: self._add_in_turn(parts, first, stop),
+            lambda: self._add_in_stretches(parts, first, stop),
+        )
+        return from_parts([own.get() for own in parts])
+
+    def _add_in_turn(self, sums: list[Variable], first: Value, stop: Value) -> None:
+        for term in self._each(first, stop):
+            for own, part in zip(sums, parts_of(term), strict=True):
+                own.set(own.get() + part)
+
+    def _add_in_stretches(self, sums: list[Variable], first: Value, stop: Value) -> None:
+        totals = [Total.zero(own.get(), keeps_error=self.form.dtype.is_floating) for own in sums]
         for stretch in stretches(first, stop, _STRETCH):
-            for own in recent:
+            self._add_in_turn(sums, *stretch)
+            for total, own in zip(totals, sums, strict=True):
+                total.add(own.get())
                 own.set(0)
-            for term in self._each(*stretch):
-                for own, part in zip(recent, parts_of(term), strict=True):
-                    own.set(own.get() + part)
-            with when(is_long):  # most segments of a gradient have a term or two
-                for total, own in zip(totals, recent, strict=True):
-                    total.add(own.get())
-        with when(is_long):
-            for total, own in zip(totals, recent, strict=True):
-                own.set(total.get())
-        return from_parts([own.get() for own in recent])
+        for total, own in zip(totals, sums, strict=True):
+            own.set(total.get())
 
     def largest(self, first: Value, stop: Value) -> Value:
         zero = self._zero()
