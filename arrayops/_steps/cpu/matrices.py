@@ -25,7 +25,7 @@ from arrayops._steps.cpu.loops.matrices import (
 )
 from arrayops._steps.cpu.loops.products import lanes_of
 from arrayops._steps.cpu.simd.compile import Loop, compile_loop
-from arrayops._steps.cpu.simd.machine import has_avx512
+from arrayops._steps.cpu.simd.machine import has_avx2, has_avx512
 from arrayops._steps.cpu.simd.memory import Storage
 from arrayops._steps.cpu.vectors import VectorSteps
 from arrayops._steps.rows import unchanged
@@ -40,18 +40,19 @@ _TERMS_TO_A_TASK = 1 << 23
 class MatrixSteps(VectorSteps):
     @quietly
     def product(self, a: Array, b: Array) -> Array:
-        return _in_loop(a, b) if _suits_loop(a, b) else super().product(a, b)
+        return _in_loop(a, b) if has_avx512() and _is_large(a, b) else super().product(a, b)
 
     def mapped_product(self, rule: Rule, a: Array, b: Array, result: Result) -> Array:
-        if not _suits_loop(a, b) or a.shape[1] > _LONGEST:
-            return super().mapped_product(rule, a, b, result)
-        return _multiply(rule, a, b, result)
+        # With only AVX2, the loop wins just where it saves passes both to add and to map.
+        is_quicker = has_avx512() or (has_avx2() and len(b) > STRETCH)
+        if is_quicker and _is_large(a, b) and len(b) <= _LONGEST:
+            return _multiply(rule, a, b, result)
+        return super().mapped_product(rule, a, b, result)
 
 
-def _suits_loop(a: Array, b: Array) -> bool:
-    """Whether the loop beats BLAS, which takes a large product and AVX-512."""
+def _is_large(a: Array, b: Array) -> bool:
     is_wide = len(a) >= sizes.FEWEST_PRODUCT_ROWS and b.shape[1] >= sizes.FEWEST_PRODUCT_COLUMNS
-    return is_wide and len(a) * b.size >= sizes.FEWEST_PRODUCT_TERMS and has_avx512()
+    return is_wide and len(a) * b.size >= sizes.FEWEST_PRODUCT_TERMS
 
 
 def _in_loop(a: Array, b: Array) -> Array:

@@ -11,11 +11,12 @@ from arrayops._base.dtypes import DType
 from arrayops._steps.cpu.loops.products import lanes_of
 from arrayops._steps.cpu.simd.casts import cast, cast_real
 from arrayops._steps.cpu.simd.flow import Variable, each, stretches
+from arrayops._steps.cpu.simd.machine import has_avx512
 from arrayops._steps.cpu.simd.memory import Pack, Storage, read, read_index
 from arrayops._steps.cpu.simd.values import Lanes, Value
 from arrayops._steps.standard.products import STRETCH
 
-TILE_ROWS, _TILE_PACKS = 6, 4  # so that a tile's sums take 24 of AVX-512's 32 registers
+TILE_ROWS = 6
 
 
 class Form(NamedTuple):
@@ -43,7 +44,8 @@ class Task(NamedTuple):
 
 
 def panel_width(dtype: DType) -> int:
-    return lanes_of(dtype) * _TILE_PACKS
+    """The columns of a tile. Its sums take 24 of AVX-512's 32 registers, or 12 of AVX2's 16."""
+    return lanes_of(dtype) * (4 if has_avx512() else 2)
 
 
 def write_panels(dtype: DType, is_transposed: bool, table: Value, addresses: list[Value]) -> None:

@@ -21,6 +21,11 @@ def has_avx512() -> bool:
     return "+avx512f" in target()[2]
 
 
+@cache
+def has_avx2() -> bool:
+    return "+avx2" in target()[2]
+
+
 def usual_lanes() -> int:
     """Lanes in a pack: enough to hide an addition's latency, yet keep the sums in registers."""
     return 16 if has_avx512() else 8
