@@ -29,7 +29,7 @@ from arrayops._steps.cpu.loops.vectors import MOST_IN_A_TILE, STRETCH_OF_A_COLUM
 from arrayops._steps.cpu.simd.compile import Loop, compile_loop
 from arrayops._steps.cpu.simd.machine import usual_lanes
 from arrayops._steps.cpu.simd.memory import Storage
-from arrayops._steps.cpu.threads import run_all, run_tasks
+from arrayops._steps.cpu.threads import run_tasks
 
 type Layout = tuple[np.dtype, Shape, Shape]  # an array's dtype, shape and strides
 
@@ -56,10 +56,8 @@ def run_together(
     """Run the jobs of many arrays, with the threads sharing all their tasks as one pool."""
     pairs = zip(jobs, operands, strict=True)
     tasks = [(loop, table, arrays) for (loop, tables), arrays in pairs for table in tables]
-    if len(tasks) == 1 or sizes.is_worth_threads(sum([arrays[0].size for arrays in operands])):
-        run_tasks(tasks, must_finish=must_finish)
-    else:
-        run_all(tasks, threads=1, must_finish=must_finish)
+    is_shared = sizes.is_worth_threads(sum([arrays[0].size for arrays in operands]))
+    run_tasks(tasks, is_shared=is_shared, must_finish=must_finish)
 
 
 def layouts_of(arrays: Sequence[Array]) -> list[Layout]:

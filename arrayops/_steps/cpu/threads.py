@@ -116,12 +116,12 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
     os.register_at_fork(after_in_child=_helpers.__init__)  # type: ignore[misc]
 
 
-def run_tasks(tasks: Sequence[Task], *, must_finish: bool = False) -> None:
-    """`run_all` on every thread that may be used. A lone task is spared the cost of sharing."""
+def run_tasks(tasks: Sequence[Task], *, is_shared: bool = True, must_finish: bool = False) -> None:
+    """`run_all`, on every thread that may be used if `is_shared`. A lone task is just called."""
     if len(tasks) == 1:
         call(*tasks[0])
     else:
-        run_all(tasks, threads=thread_count(), must_finish=must_finish)
+        run_all(tasks, threads=thread_count() if is_shared else 1, must_finish=must_finish)
 
 
 def run_all(tasks: Sequence[Task], *, threads: int, must_finish: bool = False) -> None:
