@@ -32,7 +32,8 @@ def test_repeated_ids(xp, rows, count, rng):
     "order", ["random", "sorted", "sorted but for the last", "falling", "rising", "one repeat"]
 )
 @pytest.mark.parametrize(
-    ("count", "rows"), [(40, 9), (256, 300), (5000, 2**17), (40_000, 70), (2_500_003, 2**17)]
+    ("count", "rows"),
+    [(40, 9), (256, 300), (5000, 2**17), (40_000, 70), (100_003, 2**17), (2_500_003, 2**17)],
 )
 def test_ids_in_any_order_with_padding(xp, order, count, rows, rng):
     """The sums are of small integers, so one lost or misplaced term shows."""

@@ -180,7 +180,7 @@ def plan_scatter(
         )
         return segments.steps(source, positions, longest, count, packs, arena)
 
-    in_order, sort_step, cleared = keys.sorted_ids(ids, is_dense, arena)
+    in_order, sort, cleared = keys.sorted_ids(ids, is_dense, arena)
     most = {"DENSE": rows, "PADDED": positions}.get(target, min(rows, positions))
     steps, partials_at = sum_steps(in_order, positions, most)
     of_few = None
@@ -189,8 +189,5 @@ def plan_scatter(
         (_, few_step), _ = sum_steps(keys.few_ids(ids, is_dense), 0, count)
         (launch,) = prepare("scatter.cu", [few_step])
         of_few = launch if keys.are_few(ids, count * packs) else None
-    (sort,), (levels, last) = (
-        prepare("templates/keys.cuh", [sort_step]),
-        prepare("scatter.cu", steps),
-    )
+    levels, last = prepare("scatter.cu", steps)
     return Launches(sort, levels, last, of_few, packs, cleared, partials_at, arena.size)

@@ -105,27 +105,26 @@ struct FewIds {
 // that are already in order skip the phases that sort. If they strictly rise, as those of a sparse
 // gradient do, their entries are the list too. An extra entry with no row follows the ids, so that
 // the last span ends like any other.
-template <class Id, class Index, bool IS_DENSE>
+template <class Id, class Index, bool IS_DENSE, int EACH>
 struct SortIds {
-  static constexpr int MOST = Part::MOST;
-  using Sort = SortByDigit<Index>;
+  using Sort = SortByDigit<Index, EACH>;
   using Entries = typename Sort::Entries;
 
   // Before the launch, zero the Summary, the bands' counts, the starts and, if IS_DENSE, the list.
   struct Layout {
     Table table;
-    Part::Layout part;
+    typename Part<EACH>::Layout part;
     int64 digits, digit_bits;
     int64 bands_at, digit_stride, starts_at, list_at, parts_at, entries_at[2];
   };
 
   // A thread's keys in one tile, and for each the key of the entry before it.
   struct Neighbours {
-    Pack<Index, MOST> keys, before;
+    Pack<Index, EACH> keys, before;
   };
 
   const Layout& layout;
-  Part part;
+  Part<EACH> part;
   char *scratch, *report;
 
   DEVICE Summary& summary() const { return *reinterpret_cast<Summary*>(scratch); }
@@ -144,8 +143,8 @@ struct SortIds {
   DEVICE Neighbours neighbours(int64 first, F key_at) const {
     const auto rank = [&](int k) { return first + part.in_tile(k); };
     return {
-        generate<MOST>([&](int k) { return key_at(rank(k), part.has(first, k)); }),
-        generate<MOST>([&](int k) { return key_at(rank(k) - 1, part.has(first, k) && rank(k)); })};
+        generate<EACH>([&](int k) { return key_at(rank(k), part.has(first, k)); }),
+        generate<EACH>([&](int k) { return key_at(rank(k) - 1, part.has(first, k) && rank(k)); })};
   }
 
   DEVICE Neighbours sorted_neighbours(int moves, int64 first) const {
@@ -165,7 +164,7 @@ struct SortIds {
     static_assert(GROUP == 32);
     bool found = false;
 #pragma unroll
-    for (int k = 0; k < MOST; ++k) {
+    for (int k = 0; k < EACH; ++k) {
       const Index key = own.keys.at[k];
       found |= key == __shfl_sync(~0u, key, 0) && key < layout.table.rows && part.has(first, k);
     }
@@ -196,7 +195,7 @@ struct SortIds {
         return Index(present & (row != NO_ROW) ? row : layout.table.rows);
       });
       has_groups |= has_group(own, first);
-      return generate<MOST>([&](int k) {
+      return generate<EACH>([&](int k) {
         const int64 position = first + part.in_tile(k);
         const Entry<Index> entry = {own.keys.at[k], Index(position)};
         if (part.has(first, k)) store(scratch + entries_at(0) + position * sizeof(entry), entry);
@@ -219,11 +218,11 @@ struct SortIds {
   DEVICE Index survey_sorted(int moves) const {
     Index starts = 0;
     bool has_groups = false;
-    for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
+    for (int64 first = part.begin(); first < part.end(); first += Sort::TILE) {
       const Neighbours own = sorted_neighbours(moves, first);
       has_groups |= has_group(own, first);
 #pragma unroll
-      for (int k = 0; k < MOST; ++k) {
+      for (int k = 0; k < EACH; ++k) {
         starts += starts_span(own, first, k);
         if (!IS_DENSE || !starts_span(own, first, k)) continue;
         const Index rank = first + part.in_tile(k);
@@ -254,14 +253,14 @@ struct SortIds {
   // `listed` is the number of segments that start in earlier parts.
   DEVICE void list_distinct(int moves, Index listed) const {
     Neighbours own = sorted_neighbours(moves, part.begin());
-    for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
+    for (int64 first = part.begin(); first < part.end(); first += Sort::TILE) {
       const auto starts =
-          generate<MOST>([&](int k) { return __ballot_sync(~0u, starts_span(own, first, k)); });
-      const uint32 in_warp = sum(generate<MOST>([&](int k) { return __popc(starts.at[k]); }));
+          generate<EACH>([&](int k) { return __ballot_sync(~0u, starts_span(own, first, k)); });
+      const uint32 in_warp = sum(generate<EACH>([&](int k) { return __popc(starts.at[k]); }));
       const Scan scan = scan_block(threadIdx.x % 32 == 31 ? in_warp : 0);
       Index next = listed + scan.before;
 #pragma unroll
-      for (int k = 0; k < MOST; next += __popc(starts.at[k++])) {
+      for (int k = 0; k < EACH; next += __popc(starts.at[k++])) {
         if (!starts_span(own, first, k)) continue;
         const Index number = next + __popc(starts.at[k] & earlier_lanes());
         const Entry<Index> entry = {own.keys.at[k], Index(first + part.in_tile(k))};
@@ -271,7 +270,7 @@ struct SortIds {
         if (report) report_at(report).distinct = number;
       }
       listed += scan.total;
-      own = sorted_neighbours(moves, first + part.tile());
+      own = sorted_neighbours(moves, first + Sort::TILE);
     }
   }
 

@@ -8,13 +8,13 @@ struct Entry {
 };
 
 // A stretch of consecutive entries, which a block takes one tile at a time. Each warp takes
-// consecutive entries of the tile, and each of its threads takes every 32nd of those.
+// consecutive entries of the tile, and each of its threads takes every 32nd of those, EACH in all.
+template <int EACH>
 struct Part {
-  static constexpr int MOST = 8;  // the largest that `each` may be
+  static constexpr int TILE = EACH * BLOCK_THREADS;
 
   struct Layout {
     int64 entries, parts, stretch;
-    int64 each;  // entries per thread in a tile
   };
 
   Layout layout;
@@ -22,38 +22,33 @@ struct Part {
 
   DEVICE int64 begin() const { return number * layout.stretch; }
   DEVICE int64 end() const { return min(begin() + layout.stretch, layout.entries); }
-  DEVICE int tile() const { return int(layout.each) * BLOCK_THREADS; }
 
-  DEVICE int in_tile(int k) const {
-    return (threadIdx.x / 32 * int(layout.each) + k) * 32 + threadIdx.x % 32;
-  }
+  DEVICE int in_tile(int k) const { return (threadIdx.x / 32 * EACH + k) * 32 + threadIdx.x % 32; }
 
   // The number of entries in the tile that starts at `first`.
-  DEVICE int filled(int64 first) const { return min(end() - first, int64(tile())); }
+  DEVICE int filled(int64 first) const { return min(end() - first, int64(TILE)); }
 
-  DEVICE bool has(int64 first, int k) const {
-    return k < int(layout.each) && in_tile(k) < filled(first);
-  }
+  DEVICE bool has(int64 first, int k) const { return in_tile(k) < filled(first); }
 };
 
 DEVICE uint32 earlier_lanes() { return (1u << threadIdx.x % 32) - 1; }
 
 // Besides handling its own entries, thread t keeps the counts for value t of the digit.
-template <class Index>
+template <class Index, int EACH>
 struct SortByDigit {
-  static constexpr int VALUES = BLOCK_THREADS, WARPS = BLOCK_THREADS / 32, MOST = Part::MOST;
+  static constexpr int VALUES = BLOCK_THREADS, WARPS = BLOCK_THREADS / 32, TILE = Part<EACH>::TILE;
   // Counts are also summed over bands of this many parts, so that `find_start` has few to add up.
   static constexpr int BAND = 16;
-  using Entries = Pack<Entry<Index>, MOST>;
+  using Entries = Pack<Entry<Index>, EACH>;
 
-  Part part;
+  Part<EACH> part;
   int shift, bits;
   Index *of_parts, *of_bands;  // counts of each digit value; `of_bands` must be zeroed first
 
   DEVICE uint32 digit_of(Index key) const { return uint32(key >> shift) & ((1u << bits) - 1); }
 
   DEVICE Entries read(const char* entries, int64 first) const {
-    return generate<MOST>([&](int k) {
+    return generate<EACH>([&](int k) {
       return load<Entry<Index>>(entries + (first + part.in_tile(k)) * sizeof(Entry<Index>),
                                 part.has(first, k));
     });
@@ -65,10 +60,10 @@ struct SortByDigit {
     __shared__ uint32 counts[VALUES];
     counts[threadIdx.x] = 0;
     __syncthreads();
-    for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
+    for (int64 first = part.begin(); first < part.end(); first += TILE) {
       const Entries own = read_tile(first);
 #pragma unroll
-      for (int k = 0; k < MOST; ++k) {
+      for (int k = 0; k < EACH; ++k) {
         if (part.has(first, k)) atomicAdd(counts + digit_of(own.at[k].key), 1);
       }
     }
@@ -98,9 +93,8 @@ struct SortByDigit {
 
   // Returns, for each entry, how many earlier entries of the warp have the same digit. `counts`
   // gets the warp's total for each digit value.
-  DEVICE Pack<uint32, MOST> rank_in_warp(const Entries& own, int64 first, uint32* counts) const {
-    return generate<MOST>([&](int k) -> uint32 {
-      if (k >= int(part.layout.each)) return 0;
+  DEVICE Pack<uint32, EACH> rank_in_warp(const Entries& own, int64 first, uint32* counts) const {
+    return generate<EACH>([&](int k) -> uint32 {
       const uint32 digit = digit_of(own.at[k].key);
       uint32 alike = __ballot_sync(~0u, part.has(first, k));
 #pragma unroll
@@ -121,11 +115,11 @@ struct SortByDigit {
   DEVICE void move(char* to, const char* from) const {
     __shared__ uint32 of_warps[WARPS][VALUES];
     __shared__ Index offsets[VALUES];  // by digit: index in `to` minus index in `ordered`
-    __shared__ Word<Entry<Index>> ordered[BLOCK_THREADS * MOST];
+    __shared__ Word<Entry<Index>> ordered[TILE];
     uint32* of_warp = of_warps[threadIdx.x / 32];
     Entries own = read(from, part.begin());
     Index start = find_start();
-    for (int64 first = part.begin(); first < part.end(); first += part.tile()) {
+    for (int64 first = part.begin(); first < part.end(); first += TILE) {
 #pragma unroll
       for (int value = 0; value < VALUES; value += 32) of_warp[value + threadIdx.x % 32] = 0;
       __syncwarp();
@@ -140,11 +134,11 @@ struct SortByDigit {
         of_warps[warp][threadIdx.x] = place;
       __syncthreads();
 #pragma unroll
-      for (int k = 0; k < MOST; ++k) {
+      for (int k = 0; k < EACH; ++k) {
         const uint32 at = of_warp[digit_of(own.at[k].key)] + ranks.at[k];
         if (part.has(first, k)) ordered[at] = bit_cast<Word<Entry<Index>>>(own.at[k]);
       }
-      own = read(from, first + part.tile());
+      own = read(from, first + TILE);
       __syncthreads();
 #pragma unroll 4
       for (int at = threadIdx.x; at < part.filled(first); at += BLOCK_THREADS) {
