@@ -71,6 +71,11 @@ struct SumSegments {
 
   static DEVICE State add_span(const Layout& layout, const Source& source, Span span, Sums sums) {
     State total{};
+    // Most segments of a sparse gradient have one term, which takes far fewer instructions to add.
+    if (__all_sync(__activemask(), span.end - span.begin <= 1)) {
+      if (span.begin >= span.end) return total;
+      return total + source.state_of(source.read(source.find(span.begin, true), true));
+    }
     int64 level_size = layout.positions;
     for (int level = 0; span.begin < span.end; ++level) {
       // Whole groups are left to the next level. This level adds the terms before and after them.
