@@ -236,6 +236,8 @@ def matrix_kernels():
             settings = result.accumulator, hopper_multiprocessors
             cosine_matrix.plan_matrix(*settings, *sides, pairs)
             cosine_matrix.plan_gradient(*settings, *sides, pairs, *gradients)
+    narrow = [array(FLOAT32, ROWS, 64)] * 2  # the gradient then splits `dout` as it multiplies
+    cosine_matrix.plan_gradient(FLOAT32, 132, *narrow, array(FLOAT32, ROWS, ROWS), *narrow)
     for x, y in [("int8", "float16"), ("int64", "bfloat16"), ("bool", "float32")]:
         sides = [array(DTYPES[name], ROWS, USUAL) for name in (x, y)]
         cosine_matrix.plan_matrix(FLOAT32, 132, *sides, array(DTYPES[y], ROWS, ROWS))

@@ -12,11 +12,19 @@ ALLOWED = 32 * 2.0**-23
 NARROW = ["float32", "bfloat16", "float16"]
 
 
-@pytest.fixture(autouse=True, params=["own route", "cuBLAS"])
-def _route(request, xp, monkeypatch):
-    """A Hopper card takes the other cards' route too."""
+@pytest.fixture(autouse=True, params=["own route", "cuBLAS", "late split"])
+def route(request, xp, monkeypatch):
+    """A Hopper card takes the other cards' route too, and at any size that of a large `dout`."""
+    module = "arrayops._cuda.cosine_matrix"
     if request.param == "cuBLAS":
-        monkeypatch.setattr("arrayops._cuda.cosine_matrix.hopper_multiprocessors", lambda _: 0)
+        monkeypatch.setattr(f"{module}.hopper_multiprocessors", lambda _: 0)
+    elif request.param == "late split":
+        if xp.cuda.Device().compute_capability != "90":
+            pytest.skip("needs a Hopper card")
+        monkeypatch.setattr(f"{module}.hopper_multiprocessors", lambda _: 3)
+        monkeypatch.setattr(f"{module}._MOST_SIDE_BY_SIDE", 0)
+        monkeypatch.setattr("arrayops._cuda.templates.tensor_products._BUSY_SHARE", 0)
+    return request.param
 
 
 def of_any_size(rng, shape, dtype):
@@ -52,6 +60,27 @@ def test_a_gradient_that_comes_from_the_least_of_dout(xp, rng):
     check(xp, "cos_sim_matrix_grad", y, x, dout.T)
 
 
+@pytest.mark.parametrize("columns", [300, 1100])
+def test_dout_that_grows_or_shrinks_along_its_rows(xp, columns, rng):
+    x, y = (rng.uniform(1, 2, (rows, 16)).astype("float32") for rows in (21, columns))
+    # Half of each gradient comes from the first terms alone, and must survive the larger ones.
+    x[:, 8:] = y[40:, 8:] = 0
+    powers = np.linspace(-100, 100, 21)[:, None] * np.linspace(-1, 1, columns)
+    dout = (rng.uniform(1, 2, powers.shape) * 2**powers).astype("float32")
+    check(xp, "cos_sim_matrix_grad", x, y, dout)
+    check(xp, "cos_sim_matrix_grad", y, x, np.ascontiguousarray(dout.T))
+
+
+@pytest.mark.parametrize("layout", ["plain", "fortran", "stepped", "reversed"])
+def test_zero_vectors_among_many_hide_their_dout(xp, layout, rng):
+    x, y = (rng.standard_normal((rows, 16), "float32") for rows in (141, 587))
+    dout = rng.standard_normal((141, 587), "float32")
+    x[::7] = y[::5] = y[64:128] = 0
+    dout[::7], dout[:, ::5], dout[:, 64:128] = np.nan, np.inf, 3e38
+    check(xp, "cos_sim_matrix_grad", x, y, dout, layout=layout)
+    check(xp, "cos_sim_matrix_grad", x, y, dout[1])
+
+
 @pytest.mark.parametrize("width", [384, 3072, 8192, 20_000])
 def test_clustered_rows(xp, width, rng):
     x, y = (1 + rng.normal(0, 0.05, (2, 20, width))).astype("float32")
@@ -85,7 +114,8 @@ def assert_right_gradient(found, own, other, dout):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "width"), [(2100, 2501, 1100), (1500, 4096, 24), (70_001, 300, 1024)]
+    ("rows", "columns", "width"),
+    [(2100, 2501, 1100), (1500, 4096, 24), (70_001, 300, 1024), (40_001, 700, 128)],
 )
 def test_more_tiles_than_the_card_takes_at_once(xp, rows, columns, width, rng):
     shapes = (rows, width), (columns, width), (rows, columns)
@@ -110,3 +140,15 @@ def test_scratch_memory_is_bounded(xp, rng):
     assert peak - 2 * x.nbytes < 1.2e9
     assert_right_gradient(dx[some], x[some], x, dout[some])
     assert_right_gradient(dy[some], x[some], x, dout.T[some])
+
+
+@pytest.mark.usefixtures("pool")
+def test_narrow_vectors_need_no_copy_of_a_large_dout(xp, route, rng):
+    if route == "cuBLAS" or xp.cuda.Device().compute_capability != "90":
+        pytest.skip("needs Hopper's tensor cores")
+    x, y = (make(xp, rng.standard_normal((8190, 100), "float32")) for _ in range(2))
+    dout = xp.sin(x[:, :1] * 100 + y[:, 0])
+    peak, (dx, dy) = peak_bytes(xp, lambda: ao.cos_sim_matrix_grad(x, y, dout))
+    assert peak < dout.nbytes / 4
+    assert_right_gradient(dx, x, y, dout)
+    assert_right_gradient(dy, y, x, dout.T)

@@ -1,5 +1,6 @@
 // The factors of the cosine matrix and of its gradient, as ops for factors.cuh.
 #include "templates/repairs.cuh"
+#include "templates/tensor_products.cuh"
 #include "units.cu"
 
 // The rows as unit vectors. Entries are only scaled by a power of two, which is exact, and the
@@ -31,8 +32,13 @@ struct Weights {
   using RowNote = Divisor<Real>;
   using TermNote = Divisor<Real>;
 
+  // Test the bits, as NVRTC 13 inverts a warp's vote on `is_zero` of a load that may be skipped.
+  static DEVICE bool keeps(const Divisor<Real>& vector) {
+    return has_nonzero(Pack<Real, 1>{vector.scale});
+  }
+
   static DEVICE Real entry(Real dout, const RowNote& own, const TermNote& other) {
-    return is_zero(own.scale) | is_zero(other.scale) ? Real{} : dout;
+    return keeps(own) & keeps(other) ? dout : Real{};
   }
   static DEVICE Real multiplier(const RowNote&) { return Real{1}; }
 };

@@ -54,7 +54,8 @@ class Divisors(NamedTuple):
 
 
 def _factor(op: str, real: DType, array: Operand) -> Factor:
-    return Factor("cosine_matrix.cu", op, real, array, range(array[1][0]), op == "UnitRows")
+    rows = range(array[1][0])
+    return Factor("cosine_matrix.cu", op, real, array, rows, op == "UnitRows", op == "Weights")
 
 
 @entry_point
@@ -160,8 +161,9 @@ def plan_gradient(
 
     sides = (x, dout, y, dx), (y, transposed(dout), x, dy)
 
-    def band(first: int, share: int, *side: Operand) -> Band:
-        """Plan the band that starts at row `first`, to run on `share` multiprocessors."""
+    def band(first: int, *side: Operand, is_twin: bool = False) -> Band:
+        """Plan the band that starts at row `first`. A twin gets half of the card."""
+        share = multiprocessors // 2 if is_twin else multiprocessors
         own, dout, other, result = side
         weights = _factor("Weights", real, dout).band(first, height)
         units = _factor("UnitColumns", real, transposed(other))
@@ -169,20 +171,17 @@ def plan_gradient(
         own, result = ((whole[0], of_units[1], whole[2], whole[3]) for whole in (own, result))
         return Band(
             first,
-            plan_product(weights, units, Results(of_units), share),
+            plan_product(weights, units, Results(of_units), share, is_twin=is_twin),
             vectors.plan(gradient_op(real, passes_nan=True), (1,), own, of_units, result),
         )
 
     divisors, row_bytes = Divisors.of(x, y, real, arena), width * real.itemsize
     # Compile the side-by-side form whatever the size, as another batch size may need it.
-    x_half, y_half = (band(0, multiprocessors // 2, *side) for side in sides)
+    x_half, y_half = (band(0, *side, is_twin=True) for side in sides)
     both = _side_by_side(x_half, y_half, x_rows * row_bytes)
     if both and max(x_rows * y_rows, (x_rows + y_rows) * max(width, 32)) <= _MOST_SIDE_BY_SIDE:
         return Gradient(divisors, both, arena.take(both.y_start + y_rows * row_bytes), arena.size)
-    bands = [
-        [band(first, multiprocessors, *side) for first in range(0, side[0][1][0], height)]
-        for side in sides
-    ]
+    bands = [[band(first, *side) for first in range(0, side[0][1][0], height)] for side in sides]
     of_units_at = arena.take(min(max(x_rows, y_rows), height) * row_bytes)
     return Gradient(divisors, bands, of_units_at, arena.size)
 

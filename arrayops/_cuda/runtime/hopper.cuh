@@ -31,8 +31,13 @@ struct Barrier {
   }
 };
 
-// Call this after setting up barriers, and before any copy uses them.
-DEVICE void publish_barriers() { asm volatile("fence.proxy.async;" ::: "memory"); }
+// Call this after writing shared memory, barriers included, that copies or tensor cores will use.
+DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Waits for the four warps that make a product together. Barrier 0 is that of __syncthreads.
+DEVICE void sync_warp_group() {
+  asm volatile("bar.sync %0, 128;" ::"r"(1 + threadIdx.x / 128) : "memory");
+}
 
 DEVICE void start_copy(uint32 shared, const char* global, int bytes, Barrier barrier) {
   asm volatile(
@@ -40,6 +45,23 @@ DEVICE void start_copy(uint32 shared, const char* global, int bytes, Barrier bar
           "r"(shared),
       "l"(global), "r"(bytes), "r"(barrier.address)
       : "memory");
+}
+
+// Starts to copy 4 bytes for this thread alone. If `present` is 0, it reads none and writes zeros.
+DEVICE void start_small_copy(uint32 shared, const char* global, uint32 present) {
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.b32 absent, %2, 0;\n"
+      "cp.async.ca.shared.global [%0], [%1], 4, absent; }" ::"r"(shared),
+      "l"(global), "r"(present)
+      : "memory");
+}
+
+DEVICE void end_batch_of_small_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all but the thread's last PENDING batches.
+template <int PENDING>
+DEVICE void wait_for_small_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 // A thread's share of the 64 x 128 sums of a group of four warps, each of which has 16 rows.

@@ -14,12 +14,13 @@ type Pointers = tuple[int, int, int]
 class Factor(NamedTuple):
     """Some rows of a matrix, whose entries a C++ op works out from those of an array."""
 
-    file: str  # the source that defines the op; it must include repairs.cuh
+    file: str  # the source that defines the op; it must include repairs.cuh and tensor_products.cuh
     op: str
     real: DType
     array: Operand
     rows: range
     keeps_digits: bool = False  # whether the op only scales the elements by powers of two
+    only_zeroes: bool = False  # whether the op only zeroes rows and terms, as late_split.cuh needs
 
     @property
     def terms(self) -> int:

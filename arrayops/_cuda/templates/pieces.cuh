@@ -35,6 +35,8 @@ struct Scale {
 // The largest magnitude and the least nonzero one, as float32 bits. The least is stored minus 1, so
 // that a zero wraps round and is never the minimum.
 struct Extremes {
+  static constexpr int TOP = 14, BOTTOM = -14;  // the range of exponents of heads that aren't faint
+  static constexpr int LEAST_POWER = 1 - BIAS<float32>;
   uint32 largest, below_least;
 
   static DEVICE Extremes of(float32 entry) {
@@ -45,7 +47,33 @@ struct Extremes {
   DEVICE Extremes operator+(Extremes other) const {
     return {max(largest, other.largest), min(below_least, other.below_least)};
   }
+
+  // The entries are divided by 2 to this power before they are split.
+  DEVICE int power() const { return max(int(largest >> 23) - BIAS<float32> - TOP, LEAST_POWER); }
+
+  DEVICE Scale scale(float32 multiplier) const {
+    const float32 size = power_of_two<float32>(power());
+    const bool has_faint = below_least < bit_cast<uint32>(size * power_of_two<float32>(BOTTOM));
+    return Scale::of((largest ? size : float32{}) * multiplier, has_faint);
+  }
 };
+
+// Writes the pieces of 8 entries into a line of `row`. Their heads go to word number `word`.
+template <int PIECES>
+DEVICE void write_pieces(char* line, int row, int word, const Pack<float32, 8>& entries,
+                         int power) {
+  const auto place = [&](int word) { return line + (word ^ row % 8) * 16; };
+  const float32 scale = power_of_two<float32>(-power);
+  const auto scaled = generate<8>([&](int k) { return entries.at[k] * scale; });
+  const auto heads = convert_each<float16>(scaled);
+  store(place(word), heads);
+  if constexpr (PIECES == 2) {
+    const auto tails = generate<8>([&](int k) {
+      return convert<float16>((scaled.at[k] - widen(heads.at[k])) * float32{TAIL_SCALE});
+    });
+    store(place(word + 4), tails);
+  }
+}
 
 // Splits a Factor into lines and scales. A block takes one span of 16 rows. A warp takes 8 rows,
 // with 4 lanes each, so that its loads fill whole sectors in a row-major or a column-major array.
@@ -53,7 +81,6 @@ template <class Source, int PIECES>
 struct Split {
   static constexpr int ROWS = 16, WARPS_TO_A_ROW = 4, GAP = WARPS_TO_A_ROW * 32, PACKS = SPAN / GAP;
   static constexpr int TERMS = LINE_TERMS<PIECES>;
-  static constexpr int TOP = 14, BOTTOM = -14;  // the range of exponents of heads that aren't faint
 
   struct Layout {
     typename Source::Layout source;
@@ -89,20 +116,6 @@ struct Split {
     return sum(of_row[row]);
   }
 
-  static DEVICE void write(char* line, int row, int word, const Pack<float32, 8>& entries,
-                           float32 scale) {
-    const auto place = [&](int word) { return line + (word ^ row % 8) * 16; };
-    const auto scaled = generate<8>([&](int k) { return entries.at[k] * scale; });
-    const auto heads = convert_each<float16>(scaled);
-    store(place(word), heads);
-    if constexpr (PIECES == 2) {
-      const auto tails = generate<8>([&](int k) {
-        return convert<float16>((scaled.at[k] - widen(heads.at[k])) * float32{TAIL_SCALE});
-      });
-      store(place(word + 4), tails);
-    }
-  }
-
   template <class... Pointers>
   static DEVICE void run(const Layout& layout, uint32 block, char* scratch, Pointers... pointers) {
     const Source source = {layout.source, pointers...};
@@ -118,22 +131,15 @@ struct Split {
     const Extremes extremes = across_row(sum(own), own_row, warp_in_row);
     if (row >= rows) return;
 
-    constexpr int LEAST_POWER = 1 - BIAS<float32>;
-    const int power = max(int(extremes.largest >> 23) - BIAS<float32> - TOP, LEAST_POWER);
 #pragma unroll
     for (int n = 0; n < PACKS; ++n) {
       const int64 line = uint64(span * SPAN + in_span + n * GAP) / TERMS;
       if (line * TERMS >= layout.source.terms) break;
-      write(lines + (line * rows + row) * LINE_BYTES, own_row, in_span % TERMS / 8, entries.at[n],
-            power_of_two<float32>(-power));
+      write_pieces<PIECES>(lines + (line * rows + row) * LINE_BYTES, own_row, in_span % TERMS / 8,
+                           entries.at[n], extremes.power());
     }
-    if (in_span == 0) {
-      const float32 size = extremes.largest ? power_of_two<float32>(power) : float32{};
-      const float32 least_full = power_of_two<float32>(power) * power_of_two<float32>(BOTTOM);
-      const bool has_faint = extremes.below_least < bit_cast<uint32>(least_full);
-      store(scales + (span * rows + row) * sizeof(Scale),
-            Scale::of(size * source.multiplier(row), has_faint));
-    }
+    if (in_span == 0)
+      store(scales + (span * rows + row) * sizeof(Scale), extremes.scale(source.multiplier(row)));
   }
 };
 

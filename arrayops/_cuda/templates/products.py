@@ -49,8 +49,13 @@ class TwinProducts(NamedTuple):
             both(*arguments)
 
 
-def plan_product(a: Factor, b: Factor, results: Results, hopper_multiprocessors: int) -> Product:
-    """Plan the product of every row of `a` with every row of `b`. Neither may be empty."""
+def plan_product(
+    a: Factor, b: Factor, results: Results, hopper_multiprocessors: int, *, is_twin: bool = False
+) -> Product:
+    """Plan the product of every row of `a` with every row of `b`. Neither may be empty.
+
+    `is_twin` says that it is for TwinProducts, and so is small.
+    """
     element, (rows, columns), strides, address = results.array
     height, width = _tile_shape(rows, columns, a.terms, a.real.itemsize)
     tiles: list[tuple[int, TensorTile | BlasTile]] = []
@@ -59,7 +64,8 @@ def plan_product(a: Factor, b: Factor, results: Results, hopper_multiprocessors:
         place = element, tuple(len(band.rows) for band in bands), strides, address
         own, start = results._replace(array=place), top * strides[0] + left * strides[1]
         if hopper_multiprocessors and a.real is FLOAT32:
-            tiles.append((start, TensorTile.of(*bands, own, hopper_multiprocessors)))
+            tile = TensorTile.of(*bands, own, hopper_multiprocessors, is_twin=is_twin)
+            tiles.append((start, tile))
         else:
             tiles.append((start, BlasTile.of(*bands, own)))
     return Product(tiles, max(tile.size for _, tile in tiles))

@@ -2,8 +2,7 @@
 //
 // Tensor cores truncate as they add, so they are given only a stretch of 32 heads at a time.
 // Ordinary float32 arithmetic adds up the stretches of a span, and then the spans.
-#include "runtime/hopper.cuh"
-#include "templates/pieces.cuh"
+#include "templates/late_split.cuh"
 
 constexpr int TILE_LINE_BYTES = TILE * LINE_BYTES;
 
@@ -44,12 +43,13 @@ struct Ring {
       filled(turn).set_up(1);
       emptied(turn).set_up(BLOCK_THREADS / 32);
     }
-    publish_barriers();
+    publish_shared_writes();
   }
 };
 
 // One thread fills the ring, a few turns ahead of its block, and goes on from one job to the next.
 // A tile at the edge reads past the last row's lines and scales, but those sums are never written.
+template <bool COPIES_A>
 struct Feeder {
   const char *a, *b;  // the next lines to copy from each factor
   uint32 next_job, turn;
@@ -65,8 +65,8 @@ struct Feeder {
       next_job += gridDim.x;
     }
     if (turn >= Ring::STAGES) ring.emptied(turn).wait(turn / Ring::STAGES - 1);
-    ring.filled(turn).arrive_and_expect(Ring::STAGE_BYTES);
-    start_copy(ring.stage(turn), a, TILE_LINE_BYTES, ring.filled(turn));
+    ring.filled(turn).arrive_and_expect((COPIES_A + 1) * TILE_LINE_BYTES);
+    if (COPIES_A) start_copy(ring.stage(turn), a, TILE_LINE_BYTES, ring.filled(turn));
     start_copy(ring.stage(turn) + TILE_LINE_BYTES, b, TILE_LINE_BYTES, ring.filled(turn));
     a += jobs.rows * LINE_BYTES;
     b += jobs.columns * LINE_BYTES;
@@ -128,8 +128,10 @@ struct Totals {
 
 // A block stays on its multiprocessor and takes one job after another. Each of its two warp groups
 // has half of the tile's rows, and does its float32 adds while the other uses the tensor cores.
-template <class Out, int PIECES>
+// Splitter is a LateSplit of the first factor, or NoSplit.
+template <class Out, int PIECES, class Splitter>
 struct MultiplyPieces {
+  static constexpr bool IS_LATE = !same<Splitter, NoSplit>;
   static constexpr int SPAN_LINES = SPAN / LINE_TERMS<PIECES>;
   static constexpr int STEP = 16 * sizeof(float16), HALF = LINE_BYTES / 2;
 
@@ -137,10 +139,11 @@ struct MultiplyPieces {
     Jobs jobs;
     typename Results<Out>::Layout results;
     int64 part_stride;  // bytes from one part's results to the next's
+    typename Splitter::Layout splitter;
   };
 
   struct Shared {
-    char stages[Ring::STAGES * Ring::STAGE_BYTES];
+    char stages[Ring::STAGES][Ring::STAGE_BYTES];
     char totals[BLOCK_THREADS / 32][Totals::BYTES];
     uint64 barriers[2 * Ring::STAGES];
   };
@@ -154,7 +157,12 @@ struct MultiplyPieces {
   // Products with a tail are so small that `second` may add up a whole span of them.
   template <class F>
   static DEVICE void add_line(Sums& sums, Sums& first, Sums& second, Rows a, Rows b,
-                              bool starts_span, F meanwhile) {
+                              bool starts_span, OfRows shrinkage, F meanwhile) {
+    const auto of_row = [&](int k) { return shrinkage.at[k / 2 % 2]; };
+    if constexpr (IS_LATE) {
+      sync_warp_group();  // all four warps must have split the line
+      second = generate<64>([&](int k) { return second.at[k] * of_row(k); });
+    }
     begin_products();
     start_stretch(first, a, b, false);
     end_batch_of_products();
@@ -167,13 +175,16 @@ struct MultiplyPieces {
     end_batch_of_products();
     meanwhile();
     wait_for_products<1>(first);
-    sums = sums + first;
+    sums = generate<64>([&](int k) {
+      return IS_LATE ? multiply_add(sums.at[k], of_row(k), first.at[k]) : sums.at[k] + first.at[k];
+    });
     wait_for_products<0>(second);
     if constexpr (PIECES == 1) sums = sums + second;
   }
 
-  static DEVICE void run(const Layout& layout, char* out, const char* a_lines, const char* a_scales,
-                         const char* b_lines, const char* b_scales) {
+  template <class... Pointers>
+  static DEVICE void run(const Layout& layout, char* out, const char* a_lines, char* a_scales,
+                         const char* b_lines, const char* b_scales, Pointers... of_splitter) {
     extern __shared__ __align__(1024) char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Jobs& jobs = layout.jobs;
@@ -182,7 +193,7 @@ struct MultiplyPieces {
     const Totals totals = {shared.totals[warp]};
     const Ring ring = {uint32(__cvta_generic_to_shared(shared.stages)),
                        uint32(__cvta_generic_to_shared(shared.barriers))};
-    Feeder feeder = {nullptr, nullptr, blockIdx.x, 0, 0};
+    Feeder<!IS_LATE> feeder = {nullptr, nullptr, blockIdx.x, 0, 0};
     const auto feed = [&] {
       if (threadIdx.x == 0) feeder.feed(ring, jobs, a_lines, b_lines);
       __syncwarp();
@@ -198,6 +209,21 @@ struct MultiplyPieces {
     for (uint32 index = blockIdx.x; index < jobs.count; index += gridDim.x) {
       const auto job = jobs.at(index);
       const int top = job.top + warp * Totals::ROWS;
+      const int64 first_line = job.part * jobs.part_lines;
+      const auto span_of = [&](int line) { return uint64(first_line + line) / SPAN_LINES; };
+      Splitter splitter(layout.splitter, top, first_line, job.lines, of_splitter...);
+      OfRows shrinkage = {1, 1};
+      // Splits the job's `line`, which that turn will multiply.
+      const auto split = [&](int line, uint32 turn) {
+        if constexpr (IS_LATE) {
+          static_assert(Splitter::AHEAD + 2 <= Ring::STAGES);  // the line before is still in use
+          const auto stage = [&](uint32 turn) { return shared.stages[turn % Ring::STAGES]; };
+          shrinkage = splitter.advance(line, stage(turn), stage(turn + Splitter::AHEAD),
+                                       a_scales + span_of(line) * jobs.rows * sizeof(Scale));
+        }
+      };
+#pragma unroll 1
+      for (int line = -Splitter::AHEAD; line <= 0; ++line) split(line, turn + line);
 #pragma unroll 1
       for (int start = 0; start < job.lines; start += SPAN_LINES) {
         Sums sums{}, first{}, second{};
@@ -206,7 +232,10 @@ struct MultiplyPieces {
           ring.filled(turn).wait(turn / Ring::STAGES);
           const Rows stage = Rows::at(ring.stage(turn));
           const Rows a = stage + warp / 4 * (TILE_LINE_BYTES / 2), b = stage + TILE_LINE_BYTES;
-          add_line(sums, first, second, a, b, line == 0, feed);
+          add_line(sums, first, second, a, b, line == 0, shrinkage, [&] {
+            feed();
+            split(start + line + 1, turn + 1);
+          });
           if (threadIdx.x % 32 == 0) ring.emptied(turn).arrive();
           __syncwarp();
         }
@@ -215,9 +244,9 @@ struct MultiplyPieces {
             return multiply_add(second.at[k], float32{1 / TAIL_SCALE}, sums.at[k]);
           });
         }
-        const int64 span = uint64(job.part * jobs.part_lines + start) / SPAN_LINES;
-        totals.add(sums, a_scales + (span * jobs.rows + top) * sizeof(Scale),
-                   b_scales + (span * jobs.columns + job.left) * sizeof(Scale), start == 0);
+        totals.add(sums, a_scales + (span_of(start) * jobs.rows + top) * sizeof(Scale),
+                   b_scales + (span_of(start) * jobs.columns + job.left) * sizeof(Scale),
+                   start == 0);
       }
       __syncwarp();
       const Results<Out> results = {layout.results, out + job.part * layout.part_stride};
