@@ -115,10 +115,15 @@ def may_share_memory(first: Array, second: Array) -> bool:
         return isinstance(second, np.ndarray) and np.may_share_memory(first, second)
     if isinstance(second, np.ndarray):
         return False
+    low, high = clashing_distances(first, second)
+    return bool(low < second.data.ptr - first.data.ptr < high and first.size and second.size)
+
+
+def clashing_distances(first: Array, second: Array) -> tuple[int, int]:
+    """The arrays' stretches meet if the second's address minus the first's lies between these."""
     start, end = _reach(first.shape, first.strides, first.itemsize)
     other_start, other_end = _reach(second.shape, second.strides, second.itemsize)
-    distance = second.data.ptr - first.data.ptr
-    return bool(start - other_end < distance < end - other_start and first.size and second.size)
+    return start - other_end, end - other_start
 
 
 def lies_exactly_on(first: Array, second: Array) -> bool:

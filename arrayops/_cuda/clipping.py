@@ -15,7 +15,7 @@ from arrayops._base.interrupts import in_one_step
 from arrayops._base.typing import Array
 from arrayops._checks.leaves import Leaves
 from arrayops._cuda import clipping_batches
-from arrayops._cuda.clipping_batches import Batch, address_of, flat
+from arrayops._cuda.clipping_batches import Batch, flat
 from arrayops._cuda.norms import norm_op
 from arrayops._cuda.runtime import memory
 from arrayops._cuda.runtime.entry import entry_point
@@ -92,7 +92,7 @@ def clip(plan: TreePlan) -> Sequence[Array]:
             )
             for x, native, start in zip(arrays, natives, starts, strict=True)
         ]
-    written, limit = list(map(address_of, found)), memory.as_float64(plan.limit)
+    written, limit = list(map(memory.address_of, found)), memory.as_float64(plan.limit)
     tail = struct.pack("ddq", plan.number, SMALLEST_FACTOR, 0 if limit is None else limit.data.ptr)
     # Ctrl-C must not leave only some leaves clipped.
     in_one_step(*[batch.bound(norm, addresses, written, tail=tail) for batch in clips])

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 from arrayops._base.typing import Array
 from arrayops._cuda.runtime.launch import BLOCK_THREADS, Launch, Step, divide_up, prepare, template
 from arrayops._cuda.runtime.layout import WORD_BYTES
-from arrayops._cuda.runtime.memory import aligned, is_in_c_order
+from arrayops._cuda.runtime.memory import address_of, aligned, is_in_c_order
 
 _PIECE = 8192  # elements per block
 _MOST_WORDS = 510  # the most int64 in a Layout, as a kernel's parameters are limited to 4 KB
 _FEW = 8  # up to this many arrays get a small Layout, which is quicker to launch
 
-address_of = attrgetter("data.ptr")
 _itemsize = attrgetter("itemsize")
 
 

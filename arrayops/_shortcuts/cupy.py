@@ -12,6 +12,7 @@ from cupy.cuda.runtime import getDevice
 from arrayops._base.dtypes import DType
 from arrayops._base.typing import Array, Shape
 from arrayops._cuda.runtime.entry import is_capturing
+from arrayops._cuda.runtime.memory import address_of
 from arrayops._plan import Plan
 from arrayops._shortcuts.calls import Shortcuts
 from arrayops._shortcuts.shortcut import TakeShortcut
@@ -20,7 +21,7 @@ from arrayops._shortcuts.shortcut import TakeShortcut
 class _Cupy:
     classes = frozenset({cupy.ndarray})
     layout_of: Any = attrgetter("shape", "strides", "dtype", "data.device_id")
-    address_of: Any = attrgetter("data.ptr")
+    address_of: Any = address_of
 
     def context(self) -> tuple[Any, ...]:
         stream = get_current_stream(device := getDevice())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import cupy
 
 from arrayops._base.dtypes import DType
-from arrayops._base.overlap import footprint
+from arrayops._base.overlap import clashing_distances
 from arrayops._base.typing import Array, Shape
 from arrayops._cuda.runtime.dry_runs import DryRun, StandIn, refuse
 from arrayops._cuda.runtime.scripts import Script
@@ -153,15 +153,10 @@ class _Finder:
 
     def _clashes(self) -> list[tuple[int, int, int, int]]:
         view, outs = self._library.viewer(self._plan), (one.out for one in self._plan.results)
-        spans = {self._number(x): _span(view(x)) for x in self._arrays}
+        views = {self._number(x): view(x) for x in self._arrays}
         return [
-            (i, j, spans[i][0] - end, spans[i][1] - start)
+            (i, j, *clashing_distances(views[i], other))
             for i in {self._number(out) for out in outs if out is not None}
-            for j, (start, end) in spans.items()
+            for j, other in views.items()
             if i != j
         ]
-
-
-def _span(x: Array) -> tuple[int, int]:
-    """Where an array's bytes start and end, counted from its address."""
-    return footprint(x)._replace(address=0).span()  # type: ignore[union-attr]

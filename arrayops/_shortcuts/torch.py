@@ -7,11 +7,10 @@ from typing import Any
 import torch
 
 from arrayops._base.dtypes import DType
-from arrayops._base.strides import dense_strides
 from arrayops._base.typing import Array, Shape
 from arrayops._bridges.torch import PLAIN, is_intercepted, needs_grad, route_for, route_on
 from arrayops._bridges.torch.autograd import Kept, as_node, with_autograd
-from arrayops._bridges.torch.tensors import TORCH_DTYPES
+from arrayops._bridges.torch.tensors import new_tensor
 from arrayops._cuda.runtime.dry_runs import refuse
 from arrayops._plan import Plan
 from arrayops._shortcuts.calls import Shortcuts
@@ -41,8 +40,7 @@ class _PyTorch:
         return bridge.view  # type: ignore[no-any-return]
 
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        options = {"dtype": TORCH_DTYPES[dtype], "device": torch.device("cuda", self.context()[0])}
-        return partial(torch.empty_strided, shape, dense_strides(shape, 1), **options)
+        return partial(new_tensor, shape, dtype, torch.device("cuda", self.context()[0]))
 
     def with_autograd(
         self, shortcut: TakeShortcut, plan: Plan, arrays: list[Array]

@@ -41,15 +41,17 @@ class Ids(NamedTuple):
     padding: int
 
 
-class _Pinned(threading.local):
-    """A Report in pinned memory, which the GPU can write and the host can read with no copy.
+def _new_report() -> tuple[Report, Any]:
+    """A Report and its pinned memory, which the GPU can write and the host read with no copy."""
+    memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(Report))
+    return Report.from_address(memory.ptr), memory
 
-    A call that uses the Report waits for it before returning, so one per thread is enough.
-    """
+
+class _OfThread(threading.local):
+    """A call waits for its Report before it returns, so one for each thread is enough."""
 
     def __init__(self) -> None:
-        self.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(Report))
-        self.report_and_address = Report.from_address(self.memory.ptr), self.memory.ptr
+        self.report_and_memory = _new_report()
         self.events: dict[int, Any] = {}  # by device
 
     def event(self, device: int) -> Any:
@@ -59,8 +61,8 @@ class _Pinned(threading.local):
 
 
 @cache
-def _pinned() -> _Pinned:
-    return _Pinned()
+def _of_thread() -> _OfThread:
+    return _OfThread()
 
 
 @lru_cache(maxsize=1024)
@@ -106,13 +108,12 @@ class DeviceIds:
             return
         dry_run = current_dry_run()
         # A script trusts its Report, so no kernel of an interrupted call may be able to write it.
-        pinned = _Pinned() if dry_run else _pinned()
-        report, self.report_address = pinned.report_and_address
+        report, memory = _new_report() if dry_run else _of_thread().report_and_memory
         report.bad_id = report.bad_indptr = report.has_groups = 0
-        self._report = report
+        self._report, self.report_address = report, memory.ptr
         self._wait_for = dry_run or cupy.cuda.get_current_stream()
         if dry_run:
-            dry_run.script.watch(report, pinned.memory)
+            dry_run.script.watch(report, memory)
         if lookup.checks_on_device:
             self.flag_address = self.report_address
 
@@ -131,7 +132,7 @@ class DeviceIds:
         if wait:
             self.raise_if_bad()
         elif self._wait_for is not None:
-            self._wait_for = self._wait_for.record(_pinned().event(self.array.data.device_id))
+            self._wait_for = self._wait_for.record(_of_thread().event(self.array.data.device_id))
         self.flag_address = 0
 
     def wait_for_report(self) -> Report:

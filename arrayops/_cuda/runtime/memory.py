@@ -17,6 +17,7 @@ _ALIGNMENT = 256
 
 # `x.flags` would make an object for each array, which costs a sixth of a global norm's time.
 is_in_c_order = attrgetter("_c_contiguous")
+address_of = attrgetter("data.ptr")
 
 
 def empty(shape: Shape, dtype: DType) -> Array:
